@@ -1,0 +1,1 @@
+"""Metrics, splits, significance and reports. Tables in, tables out."""
