@@ -1,0 +1,1 @@
+"""Networks, LambdaMART, their training and their bundled weights. Arrays in, arrays out."""
