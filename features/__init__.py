@@ -1,0 +1,1 @@
+"""The modalities: each turns tracks into representations and scores pairs of them."""

@@ -1,0 +1,80 @@
+"""Chroma, from audio or from the user's files, as (frames, 12) bytes at ``FRAME_RATE`` with a peak of 255."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from coverfuse.errors import UnreadableFileError, first_line
+from coverfuse.features.audio.cqt import cqt
+from coverfuse.features.decoding import LONGEST_HOURS
+
+FRAME_RATE = 2.153
+SHORTEST = 10  # frames with sound; fewer cannot be aligned
+_HOP = 7425  # samples: the nearest to FRAME_RATE whose FFT is fast
+_LOWEST = 65.406  # C2, so bin 0 is C
+_SILENCE = 1e-5
+
+
+def chroma_from_audio(samples: np.ndarray) -> np.ndarray:
+    """Tuning-corrected chroma of 16 kHz audio."""
+    spectrum = cqt(samples, hop=_HOP, lowest=_LOWEST, octaves=6, bins_per_octave=36)
+    audible = spectrum.max(1, keepdims=True) > max(_SILENCE, spectrum.max() * 1e-3)
+    # What stands above its surroundings is a note; the rest is drums and noise.
+    spectrum = np.sqrt(spectrum) * audible
+    peaks = (spectrum - uniform_filter1d(spectrum, 13, axis=1)).clip(0) ** 1.5
+    semitones = np.arange(peaks.shape[1]) / 3
+    tuning = np.angle(peaks.sum(0) @ np.exp(2j * np.pi * semitones)) / (2 * np.pi)
+    distance = (semitones[:, None] - tuning - np.arange(12) + 6) % 12 - 6
+    return _to_bytes(peaks @ np.cos(np.pi * (distance / 1.33).clip(-0.5, 0.5)) ** 2)
+
+
+def read_chroma(source: Any, rate: float) -> np.ndarray:
+    """The user's chroma: an array, or a .npy or HDF5 file; (frames, 12) or (12, frames); at any frame rate."""
+    name = "a chroma array" if isinstance(source, np.ndarray) else str(source)
+    chroma = source if isinstance(source, np.ndarray) else _read_array(Path(source))
+    if chroma.ndim != 2 or 12 not in chroma.shape or chroma.dtype.kind not in "fiub":
+        raise UnreadableFileError(f"{name}: chroma must be numbers of shape (frames, 12), not {chroma.shape}")
+    chroma = chroma if chroma.shape[1] == 12 else chroma.T
+    if len(chroma) / rate > LONGEST_HOURS * 3600:
+        raise UnreadableFileError(f"{name}: longer than the limit of {LONGEST_HOURS} hours; is chroma_rate right?")
+    known = np.isfinite(chroma).all(1, keepdims=True)  # extractors give NaN for silence
+    if not known.any():
+        raise UnreadableFileError(f"{name}: no frame of the chroma is free of NaN")
+    chroma = np.where(known, chroma, 0).astype(np.float64)
+    return _to_bytes(_resample(chroma - chroma.min(1, keepdims=True).clip(max=0), rate))
+
+
+def _read_array(path: Path) -> np.ndarray:
+    try:
+        if path.suffix.lower() not in (".h5", ".hdf5"):
+            return np.lib.format.open_memmap(path, mode="r")
+        import h5py
+
+        with h5py.File(path) as file:
+            arrays = [item for item in file.values() if 12 in getattr(item, "shape", ())]
+            # Da-TACOS's single files hold several kinds.
+            return np.asarray(file["hpcp"] if "hpcp" in file else arrays[0])
+    except (OSError, ValueError, IndexError) as error:
+        raise UnreadableFileError(f"{path}: cannot be read as chroma ({first_line(error)})") from error
+
+
+def _resample(chroma: np.ndarray, rate: float) -> np.ndarray:
+    """Each new frame is the mean of the stretch that it covers."""
+    edges = np.arange(max(1, round(len(chroma) * FRAME_RATE / rate)) + 1) * rate / FRAME_RATE
+    totals = np.vstack([np.zeros(12), chroma.cumsum(0)])
+    resampled = np.diff([np.interp(edges, np.arange(len(totals)), column) for column in totals.T]).T
+    return resampled * (resampled > 1e-9 * resampled.max())
+
+
+def _to_bytes(chroma: np.ndarray) -> np.ndarray:
+    peak = chroma.max(1, keepdims=True)
+    return np.ascontiguousarray(np.round(255 * chroma / np.where(peak > 0, peak, 1)), np.uint8)
+
+
+def unit_frames(chroma: np.ndarray) -> np.ndarray:
+    """Frames for alignment: centred and of length 1, so that a dot product is a correlation."""
+    frames = chroma.astype(np.float32)
+    frames -= frames.mean(1, keepdims=True)
+    return frames / np.linalg.norm(frames, axis=1, keepdims=True).clip(1e-3)

@@ -1,0 +1,47 @@
+"""A constant-Q transform computed in the frequency domain.
+
+One long FFT serves every bin: a bin is a narrow slice of it, windowed and turned back into time by a short
+inverse FFT. Its magnitude is then averaged over each frame, so no sound falls between frames.
+"""
+
+import functools
+
+import numpy as np
+from scipy import fft
+
+from coverfuse.features.decoding import RATE
+
+_BLOCK_SECONDS, _MARGIN_SECONDS = 28, 0.9
+
+
+def cqt(samples: np.ndarray, *, hop: int, lowest: float, octaves: int, bins_per_octave: int) -> np.ndarray:
+    """Magnitudes (frames, bins) of 16 kHz audio, with frames of ``hop`` samples and bin 0 at ``lowest`` Hz."""
+    margin = int(np.ceil(_MARGIN_SECONDS * RATE / hop))
+    frames = fft.next_fast_len(int(_BLOCK_SECONDS * RATE / hop) + 2 * margin)
+    step, total = frames - 2 * margin, -(-len(samples) // hop)
+    filters = _filters(frames, hop, lowest, octaves, bins_per_octave)
+    blocks = []
+    for first in range(0, total, step):
+        start = (first - margin) * hop
+        block = np.pad(samples[max(start, 0) : start + frames * hop], (max(-start, 0), 0))
+        spectrum = fft.rfft(block, frames * hop)
+        bands = [np.abs(fft.ifft(spectrum[slices] * windows)) for slices, windows in filters]
+        magnitudes = np.concatenate([band.reshape(len(band), frames, -1).mean(2) for band in bands])
+        blocks.append(magnitudes.T[margin:-margin])
+    return np.concatenate(blocks)[:total]
+
+
+@functools.lru_cache(maxsize=4)
+def _filters(
+    frames: int, hop: int, lowest: float, octaves: int, bins_per_octave: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each octave, its bins' places in the long spectrum and their Hann windows."""
+    size, filters = frames * hop, []
+    for octave in range(octaves):
+        centres = lowest * 2 ** (octave + np.arange(bins_per_octave)[:, None] / bins_per_octave) * size / RATE
+        reaches = 1.5 * centres * (2 ** (1 / bins_per_octave) - 1)
+        length = frames * fft.next_fast_len(int(np.ceil(2 * reaches.max() / frames)))
+        slices = np.round(centres).astype(int) + np.arange(length) - length // 2
+        windows = np.cos(np.pi / 2 * ((slices - centres) / reaches).clip(-1, 1)) ** 2
+        filters.append((slices.clip(0, size // 2), (windows * 2 * length / size).astype(np.float32)))
+    return filters

@@ -1,0 +1,127 @@
+"""Qmax (Serrà et al. 2009) and Dmax (Chen et al. 2018) of two chroma sequences.
+
+Both follow long diagonal streaks in a binary cross-recurrence plot. Ours marks a cell when its stretch of
+``STACK`` frames stands out in both its row and its column, by a number of standard deviations. That needs
+no sorting, unlike the papers' percentile. A match gains 2 and a miss costs 1: their 1 and 0.5, doubled.
+"""
+
+import numpy as np
+from numpy import float32, int16
+
+from coverfuse.features.alignment import MARGIN, advance, kernel, new_rows
+
+STACK = 9  # frames: about 4 s
+DEVIATIONS = 1.25
+PIECE = 2048  # frames: about 16 minutes. Longer tracks are aligned in pieces, to bound memory.
+
+
+@kernel
+def qmax_dmax(query: np.ndarray, candidate: np.ndarray, shift: int) -> tuple[float, float]:
+    """Both scores for (frames, 12) float32 chroma. The query's bin 0 meets the candidate's bin ``shift``."""
+    qmax = dmax = 0
+    for i in range(0, len(query) - STACK + 1, PIECE):
+        for j in range(0, len(candidate) - STACK + 1, PIECE):
+            scores = follow_streaks(recurrence(query[i : i + PIECE], candidate[j : j + PIECE], shift))
+            qmax, dmax = max(qmax, scores[0]), max(dmax, scores[1])
+    return qmax / 2, dmax / 2
+
+
+@kernel
+def recurrence(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarray:
+    """The cross-recurrence plot: 1 where two stretches are mutual near neighbours."""
+    stacked = _stacked_similarity(query, candidate, shift)
+    height, width = stacked.shape
+    row_limits = np.empty(height, float32)
+    sums, squares = np.zeros(width, float32), np.zeros(width, float32)
+    for i in range(height):
+        row, total, square = stacked[i], float32(0), float32(0)
+        for j in range(width):
+            total += row[j]
+            square += row[j] * row[j]
+            sums[j] += row[j]
+            squares[j] += row[j] * row[j]
+        row_limits[i] = _limit(total, square, width)
+    column_limits = np.array([_limit(sums[j], squares[j], height) for j in range(width)], float32)
+    plot = np.empty((height, width), np.int8)
+    for i in range(height):
+        row, marks, limit = stacked[i], plot[i], row_limits[i]
+        for j in range(width):
+            marks[j] = row[j] > max(limit, column_limits[j])
+    return plot
+
+
+@kernel
+def _limit(total: float, square: float, count: int) -> float:
+    mean = total / count
+    return mean + DEVIATIONS * np.sqrt(max(square / count - mean * mean, 0)) + 1e-3
+
+
+@kernel
+def _stacked_similarity(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarray:
+    """Dot products of frames, summed over ``STACK`` steps of each diagonal by a running sum."""
+    width = len(candidate) - STACK + 1
+    bins = np.empty((12, len(candidate)), float32)
+    for k in range(12):
+        bins[k] = candidate[:, (k + shift) % 12]
+    recent = np.zeros((STACK + 1, len(candidate)), float32)  # running sums along the diagonals
+    stacked = np.empty((len(query) - STACK + 1, width), float32)
+    products = np.empty(len(candidate), float32)
+    for i in range(len(query)):
+        _dot_with_all(query[i], bins, products)
+        now, above = recent[i % (STACK + 1)], recent[(i + STACK) % (STACK + 1)]
+        now[0] = products[0]
+        right, gains = now[1:], products[1:]
+        for j in range(len(gains)):
+            right[j] = above[j] + gains[j]
+        if i >= STACK - 1:
+            row, ends, before = stacked[i - STACK + 1], now[STACK:], recent[(i + 1) % (STACK + 1)]
+            row[0] = now[STACK - 1]
+            rest = row[1:]
+            for j in range(width - 1):
+                rest[j] = ends[j] - before[j]
+    return stacked
+
+
+@kernel
+def _dot_with_all(frame: np.ndarray, bins: np.ndarray, products: np.ndarray) -> None:
+    # Written out, so that the compiler keeps the frame in registers and vectorises over j.
+    a, b, c, d, e, f = frame[0], frame[1], frame[2], frame[3], frame[4], frame[5]
+    g, h, k, m, n, p = frame[6], frame[7], frame[8], frame[9], frame[10], frame[11]
+    for j in range(len(products)):
+        low = a * bins[0, j] + b * bins[1, j] + c * bins[2, j] + d * bins[3, j] + e * bins[4, j] + f * bins[5, j]
+        high = g * bins[6, j] + h * bins[7, j] + k * bins[8, j] + m * bins[9, j] + n * bins[10, j]
+        products[j] = low + high + p * bins[11, j]
+
+
+@kernel
+def follow_streaks(plot: np.ndarray) -> tuple[int, int]:
+    """Twice Qmax and twice Dmax of a binary plot."""
+    width = plot.shape[1]
+    q_rows, d_rows, marks = new_rows(width), new_rows(width), new_rows(width)
+    gains = np.empty(width, int16)
+    qmax = dmax = 0
+    for i in range(len(plot)):
+        row, doubled = plot[i], marks[i % 4, MARGIN:]
+        for j in range(width):
+            doubled[j] = int16(2 * row[j])
+            gains[j] = int16(3 * row[j] - 1)
+        qmax = max(qmax, advance(q_rows, i, gains, 0))
+        dmax = max(dmax, _advance_dmax(d_rows, marks, i, gains))
+    return qmax, dmax
+
+
+@kernel
+def _advance_dmax(rows: np.ndarray, marks: np.ndarray, i: int, gains: np.ndarray) -> int:
+    """Dmax adds the steps (3, 1) and (1, 3), and credits the matches that a step passes over."""
+    now, up1, up2, up3 = i % 4, (i + 3) % 4, (i + 2) % 4, (i + 1) % 4
+    row, diagonal, down2, down3 = rows[now, 3:], rows[up1, 2:], rows[up2, 2:], rows[up3, 2:]
+    across2, across3 = rows[up1, 1:], rows[up1]
+    above1, above2, left1, left2 = marks[up1, 3:], marks[up2, 3:], marks[now, 2:], marks[now, 1:]
+    best = int16(0)
+    for j in range(len(gains)):
+        down = int16(max(down2[j], int16(down3[j] + above2[j])) + above1[j])
+        across = int16(max(across2[j], int16(across3[j] + left2[j])) + left1[j])
+        score = max(int16(max(diagonal[j], max(down, across)) + gains[j]), int16(0))
+        row[j] = score
+        best = max(best, score)
+    return int(best)

@@ -1,0 +1,83 @@
+"""Audio files to mono samples, through the FFmpeg that PyAV brings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+import soxr
+
+from coverfuse.errors import UnreadableFileError
+
+RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every modality
+LONGEST_HOURS = 4
+# Named containers only: FFmpeg would also follow a playlist that is dressed up as audio.
+_CONTAINERS = {"format_whitelist": "wav,w64,aiff,flac,mp3,aac,mov,ogg,matroska,asf", "protocol_whitelist": "file"}
+
+
+def open_audio(path: str | Path) -> av.container.InputContainer:
+    return av.open(str(Path(path).absolute()), container_options=_CONTAINERS, metadata_errors="replace")
+
+
+def read_tags(path: str | Path) -> dict[str, str]:
+    """The file's tags under lower-case names; none if it cannot be opened, which decoding will report."""
+    try:
+        with open_audio(path) as container:
+            sources = [*(stream.metadata for stream in container.streams.audio), container.metadata]
+            return {name.lower(): value for tags in sources for name, value in tags.items()}
+    except av.FFmpegError:
+        return {}
+
+
+def decode(path: str | Path) -> np.ndarray:
+    """The first audio stream as mono float32 at ``RATE``."""
+    pieces, length = [], 0
+    try:
+        with open_audio(path) as container:
+            if not container.streams.audio:
+                raise UnreadableFileError(f"{path}: there is no audio in it")
+            for piece in _mono_pieces(container):
+                pieces.append(piece)
+                length += len(piece)
+                if max(length / RATE, (container.duration or 0) / av.time_base) > LONGEST_HOURS * 3600:
+                    raise UnreadableFileError(f"{path}: longer than the limit of {LONGEST_HOURS} hours; split it")
+    except av.FFmpegError as error:
+        raise UnreadableFileError(f"{path}: cannot be read as audio ({error.strerror})") from error
+    if not length:
+        raise UnreadableFileError(f"{path}: there is no audio in it")
+    return np.nan_to_num(np.concatenate(pieces), copy=False, posinf=0, neginf=0)
+
+
+def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:
+    stream = container.streams.audio[0]
+    converter, resampler, form = None, None, None
+    for frame in _frames(container, stream):
+        if form != (form := (frame.sample_rate, frame.layout.name, frame.format.name)):  # joined files change
+            yield from _drain(converter, resampler, None)
+            converter = av.AudioResampler("flt", frame_size=1 << 17)
+            resampler = soxr.ResampleStream(frame.sample_rate, RATE, 1)
+        frame.pts = None
+        yield from _drain(converter, resampler, frame)
+    yield from _drain(converter, resampler, None)
+
+
+def _frames(container: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    for packet in container.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:  # a damaged frame, or a tag in mid-stream: players go on too
+            continue
+
+
+def _drain(
+    converter: av.AudioResampler | None, resampler: soxr.ResampleStream | None, frame: av.AudioFrame | None
+) -> Iterator[np.ndarray]:
+    """Pass a frame on, or with ``None`` flush what is held back."""
+    if converter is None or resampler is None:
+        return
+    for block in converter.resample(frame):
+        channels = block.layout.nb_channels
+        samples = block.to_ndarray().reshape(-1, channels)
+        yield resampler.resample_chunk(samples @ np.full(channels, 1 / channels, np.float32))
+    if frame is None:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

@@ -1,0 +1,1 @@
+"""The ``lyrics`` modality: what is sung, as words."""

@@ -1,0 +1,1 @@
+"""The ``metadata`` modality: what a recording is called."""

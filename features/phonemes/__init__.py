@@ -1,0 +1,1 @@
+"""The ``phonemes`` modality: what is sung, as sounds, in any language."""

@@ -1,0 +1,76 @@
+"""Any Hugging Face CTC checkpoint as the recogniser: one that writes phones, or one that writes letters."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer, Wav2Vec2PhonemeCTCTokenizer
+
+from coverfuse.errors import InputError, first_line
+from coverfuse.features.collection import Arrays
+from coverfuse.features.decoding import RATE
+from coverfuse.features.phonemes import frames
+from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_numbers
+from coverfuse.features.phonemes.pronounce import pronounce
+from coverfuse.models.ctc_training import best_path
+from coverfuse.models.devices import inference_dtype, pick_device
+from coverfuse.models.phone_head import FRAME_RATE
+
+_GRID = 50  # frames a second: wav2vec2's rate, onto which other models' frames are mapped
+
+
+class CtcRecogniser:
+    """Its model is in float32 for training, and otherwise in the fastest precision."""
+
+    def __init__(self, folder: Path, device: str, *, training: bool = False):
+        try:
+            self.extractor = AutoFeatureExtractor.from_pretrained(folder)
+            # A phoneme tokenizer would otherwise start phonemizer, which only encoding needs.
+            tokenizer = AutoTokenizer.from_pretrained(folder, do_phonemize=False)
+            model = AutoModelForCTC.from_pretrained(folder).eval()
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"{folder} is not a Hugging Face CTC model: {first_line(error)}") from error
+        self.device = pick_device(device)
+        self.model = model.to(self.device, torch.float32 if training else inference_dtype(self.device))
+        self.blank = int(model.config.pad_token_id)  # transformers' CTC loss takes padding for the blank
+        special = dict.fromkeys(tokenizer.all_special_tokens, "")
+        special[getattr(tokenizer, "word_delimiter_token", None) or "|"] = " "
+        tokens = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
+        self.symbols = [special.get(token, token or "").replace("▁", " ") for token in tokens]
+        self.writes_phones = "Phoneme" in type(tokenizer).__name__ or {"ə", "ʃ"} <= set(self.symbols)
+
+    def adopt_inventory(self) -> None:
+        """Give the model an output for each of our phones and one for the blank, unless it has just those."""
+        if self.symbols != [*PHONES, ""]:
+            self.model.lm_head = torch.nn.Linear(self.model.lm_head.in_features, len(PHONES) + 1, device=self.device)
+        self.symbols, self.blank, self.writes_phones = [*PHONES, ""], len(PHONES), True
+        self.model.config.update({"vocab_size": len(self.symbols), "pad_token_id": self.blank})
+
+    def save(self, folder: Path) -> None:
+        """Write a model that has our inventory as a Hugging Face checkpoint."""
+        vocabulary = folder / "vocab.json"
+        vocabulary.write_text(json.dumps({symbol or "<pad>": number for number, symbol in enumerate(self.symbols)}))
+        tokenizer = Wav2Vec2PhonemeCTCTokenizer(str(vocabulary), do_phonemize=False)
+        for part in (self.model, self.extractor, tokenizer):
+            part.save_pretrained(folder)
+
+    def recognise(self, samples: np.ndarray, singing: np.ndarray | None, language: str | None) -> Arrays:
+        """Phones and their times. ``singing`` is the phone head's verdict on each of its frames."""
+        logits = [self._logits(window) for window in frames.cut_windows(samples)]
+        symbols, starts = best_path(frames.stitch(logits, _GRID, blank=self.blank), self.blank)
+        times = starts / _GRID
+        if singing is not None:
+            sung = singing[(times * FRAME_RATE).astype(int).clip(max=len(singing) - 1)]
+            symbols, times = symbols[sung], times[sung]
+        written = [self.symbols[symbol] for symbol in symbols]
+        phones = from_ipa(" ".join(written)) if self.writes_phones else pronounce("".join(written), language)
+        places = np.linspace(0, len(times) - 1, len(phones)).round().astype(int)
+        return {"numbers": to_numbers(phones), "times": times[places].astype(np.float32)}
+
+    @torch.no_grad()
+    def _logits(self, window: np.ndarray) -> np.ndarray:
+        window = np.pad(window, (0, max(0, RATE - len(window))))
+        inputs = self.extractor(window, sampling_rate=RATE, return_tensors="pt")[self.model.main_input_name]
+        logits = self.model(inputs.to(self.device, self.model.dtype)).logits[0].float().cpu().numpy()
+        return logits[np.linspace(0, len(logits) - 1, round(len(window) / RATE * _GRID)).round().astype(int)]

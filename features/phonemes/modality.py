@@ -1,0 +1,76 @@
+"""Phones from the user, from written lyrics or from audio, compared whole, in pieces and in passages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from coverfuse.features.base import Feature, Modality, Scorer
+from coverfuse.features.collection import Arrays, Collection, Request, pack_text, unpack_text
+from coverfuse.features.hearing import Hearing, may_have_singing
+from coverfuse.features.lyrics.modality import lyrics_of
+from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa, to_numbers
+from coverfuse.features.phonemes.pronounce import pronounce
+from coverfuse.features.scorers import Strings, TfIdf, count_numbers
+
+_VERSION = 1  # of the inventory and the pronunciation rules
+_LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
+
+
+class Phonemes(Modality):
+    name = "phonemes"
+
+    def requests(self, collection: Collection) -> list[Request]:
+        supplied = collection.has("phonemes") | collection.has("lyrics")
+        return Hearing.of(collection).phones(collection.has("audio") & ~supplied & may_have_singing(collection))
+
+    def as_text(self, collection: Collection) -> list[str]:
+        return [to_ipa(phones) for phones in phones_of(collection)]
+
+    def scorers(self, collection: Collection) -> list[Scorer]:
+        phones = phones_of(collection)
+        times = [result["times"] if result else None for result in collection.results("phones")]
+        return phone_scorers(phones, times, collection.catalogue) if any(phones) else []
+
+
+def phone_scorers(phones: Sequence[str], times: Sequence[np.ndarray | None], catalogue: np.ndarray) -> list[Scorer]:
+    from coverfuse.features.phonemes.local_alignment import LocalAlignment
+
+    return [
+        Strings(Feature("levenshtein", 0.3, (0.22, 0.03)), phones, Levenshtein.normalized_similarity),
+        TfIdf(Feature("tfidf", 1.5, (0.022, 0.011)), count_numbers([_ngrams(track) for track in phones]), catalogue),
+        LocalAlignment(phones, times),
+    ]
+
+
+def phones_of(collection: Collection) -> list[str]:
+    """Each track's phone string: supplied, else heard in its audio, else pronounced from its lyrics."""
+    heard, supplied = collection.results("phones"), collection.text("phonemes")
+    languages = [
+        given or (unpack_text(transcript["language"]) if transcript else "")
+        for given, transcript in zip(collection.text("language"), collection.results("transcript"), strict=True)
+    ]
+    unread = zip(languages, lyrics_of(collection), heard, supplied, strict=True)
+    texts = [f"{language}\n{text}" if text and not (h or s) else None for language, text, h, s in unread]
+    read = collection.cached("pronunciation", _VERSION, texts, lambda batch: [_pronounce(text) for text in batch])
+    return [
+        _if_sung(h) if h else unpack_text(r["phones"]) if r else from_ipa(s) if sung else ""
+        for h, r, s, sung in zip(heard, read, supplied, may_have_singing(collection), strict=True)
+    ]
+
+
+def _pronounce(item: str) -> Arrays:
+    language, _, text = item.partition("\n")
+    return {"phones": pack_text(pronounce(text, language or None))}
+
+
+def _if_sung(heard: Arrays) -> str:
+    enough = len(heard["numbers"]) >= max(_LEAST_PHONES, _LEAST_PER_SECOND * heard["times"].max(initial=0))
+    return from_numbers(heard["numbers"]) if enough else ""
+
+
+def _ngrams(phones: str, sizes: tuple[int, ...] = (3, 4, 5)) -> np.ndarray:
+    """Each run of three to five phones as one number."""
+    digits = to_numbers(phones).astype(np.int64) + 1
+    runs = [np.convolve(digits, (len(PHONES) + 1) ** np.arange(n), "valid") for n in sizes if n <= len(digits)]
+    return np.concatenate([np.zeros(0, np.int64), *runs])

@@ -1,0 +1,26 @@
+"""Sentence embeddings of the tracks' texts, through the store."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from coverfuse.features.collection import Arrays, Collection
+
+SENTENCE_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def sentence_vectors(
+    collection: Collection, role: str, name: str | Path, texts: Sequence[str]
+) -> list[np.ndarray | None]:
+    """A vector for each text from the model ``name``; None for an empty text."""
+    model = collection.use_model(role, name)
+
+    def compute(batch: list[str]) -> list[Arrays]:
+        from coverfuse.models.sentences import embed_texts, shared_sentence_model
+
+        network = shared_sentence_model(model.path, model.digest, collection.settings.device)
+        return [{"vector": vector} for vector in embed_texts(network, batch).astype(np.float16)]
+
+    results = collection.cached("sentences", model.digest, [text or None for text in texts], compute)
+    return [result["vector"] if result else None for result in results]
