@@ -1,0 +1,119 @@
+"""Audio with line-timed lyrics: JamendoLyrics, audio beside LRC files, or one table of lines."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from coverfuse.errors import InputError
+from coverfuse.io.audio_folders import AUDIO_ENDINGS
+from coverfuse.io.tables import Source, as_text, parse_numbers, read_table, refuse, rename_known, require
+
+_ALIASES = {
+    "audio": ("filepath", "path", "file"),
+    "start": ("start_time", "time_start", "begin"),
+    "end": ("end_time", "time_end"),
+    "text": ("lyrics_line", "line", "lyrics"),
+    "language": ("lang",),
+}
+_KNOWN = {"lines", "split", *_ALIASES, *itertools.chain(*_ALIASES.values())}
+_STAMP = re.compile(r"\[(\d+):(\d+(?:[.,:]\d+)?)\]")
+_LONGEST_LRC_LINE = 12.0  # seconds; LRC has no ends, so a line before a solo is cut off here
+
+
+def read_timed_lyrics(source: Source) -> pd.DataFrame:
+    """A row for each line: ``audio``, ``start`` and ``end`` in seconds, ``text``, ``language`` and ``split``.
+
+    The language and the split are empty where they are not given.
+    """
+    if isinstance(source, pd.DataFrame):
+        return _checked(_read(source), Path.cwd())
+    path = Path(source)
+    index = next((file for name in ("songs.csv", "JamendoLyrics.csv") if (file := path / name).exists()), path)
+    if index.is_dir():
+        return _checked(_read(_lrc_folder(path)), Path.cwd())
+    table = _read(index)
+    return _checked(table, index.parent) if "start" in table or "text" in table else _jamendo(table, index.parent)
+
+
+def _read(source: Source) -> pd.DataFrame:
+    return rename_known(read_table(source, _KNOWN), _ALIASES)
+
+
+def _checked(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    from whisper.tokenizer import TO_LANGUAGE_CODE
+
+    require(table, "audio", "start", "end")
+    if "text" not in table:
+        raise InputError(f"{table.attrs['source']}: no 'text' column")
+    start, end = _seconds(table, "start"), _seconds(table, "end")
+    refuse(table, ~((start >= 0) & (end > start)), "a line must end after it starts")
+    lines = table.reindex(columns=["audio", "text", "language", "split"]).apply(as_text).fillna("")
+    languages, splits = lines["language"].str.lower(), lines["split"].str.lower()
+    refuse(table, ~splits.isin(["", "train", "validation", "test"]), "is not train, validation or test", "split")
+    return lines.assign(
+        audio=[str(folder / name) for name in lines["audio"]],
+        start=start,
+        end=end,
+        language=languages.replace(TO_LANGUAGE_CODE).str.replace("[-_].*", "", regex=True),
+        split=splits,
+    )
+
+
+def _seconds(table: pd.DataFrame, column: str) -> pd.Series:
+    """Seconds, or minutes:seconds."""
+    parts = as_text(table[column]).str.extract(r"^(?:(\d+):)?(.*)$")
+    seconds, wrong = parse_numbers(parts[1], separator=";")  # no line starts after a thousand seconds
+    refuse(table, wrong, "is not a time in seconds", column)
+    return seconds + 60 * parts[0].astype(float).fillna(0)
+
+
+def _jamendo(songs: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """A table of songs, each with a file of lines: named in ``lines``, or where the published layout has it."""
+    songs = songs.dropna(subset="audio") if "audio" in songs else songs
+    require(songs, "audio")
+    tables = []
+    for song in songs.to_dict("records"):
+        audio = Path(song["audio"] if "lines" in song else f"mp3/{song['audio']}")
+        lines = _read(folder / song.get("lines", f"annotations/lines/{audio.stem}.csv"))
+        tables.append(
+            _checked(lines.assign(audio=str(audio), language=song.get("language"), split=song.get("split")), folder)
+        )
+    if not tables:
+        raise InputError(f"{songs.attrs['source']}: no song has audio")
+    return pd.concat(tables, ignore_index=True)
+
+
+def _lrc_folder(folder: Path) -> pd.DataFrame:
+    files = sorted(folder.rglob("[!.]*"))
+    audio = {file.with_suffix(""): file for file in files if file.suffix.lower() in AUDIO_ENDINGS}
+    lyrics = [file for file in files if file.suffix.lower() == ".lrc"]
+    if not lyrics:
+        raise InputError(f"{folder}: no songs.csv, JamendoLyrics.csv or .lrc files")
+    if lonely := [file for file in lyrics if file.with_suffix("") not in audio]:
+        raise InputError(f"{lonely[0]}: no audio file of the same name beside it")
+    return pd.concat(_read_lrc(file).assign(audio=str(audio[file.with_suffix("")].absolute())) for file in lyrics)
+
+
+def _read_lrc(path: Path) -> pd.DataFrame:
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from error
+    tags = {name.lower(): value.strip() for name, value in re.findall(r"\[([A-Za-z]+):(.*?)\]", content)}
+    early = float(tags["offset"]) / 1000 if re.fullmatch(r"[+-]?\d+", tags.get("offset", "")) else 0
+    timed = sorted(
+        (
+            max(0, 60 * int(minutes) + float(re.sub("[,:]", ".", seconds)) - early),
+            re.sub(r"\[.*?\]|<.*?>", "", line).strip(),
+        )
+        for line in content.splitlines()
+        for minutes, seconds in _STAMP.findall(line)
+    )
+    if not timed:
+        raise InputError(f"{path}: no line starts with a time such as [01:23.45]")
+    lines = pd.DataFrame(timed, columns=["start", "text"])
+    lines["end"] = np.fmin(lines["start"].shift(-1), lines["start"] + _LONGEST_LRC_LINE)
+    return lines[lines["end"] > lines["start"]].assign(language=tags.get("la") or tags.get("lang"))
