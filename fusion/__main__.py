@@ -1,0 +1,5 @@
+"""``python -m coverfuse``."""
+
+from coverfuse.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""Options that several commands take."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from coverfuse.errors import InputError
+
+_TRACKS = "A table of tracks, a folder of audio or a known data set's folder."
+Tracks = Annotated[Path, Argument(metavar="TRACKS", help=_TRACKS)]
+MaybeTracks = Annotated[Path | None, Argument(metavar="[TRACKS]", help=_TRACKS)]
+TracksOption = Annotated[Path | None, Option(help=_TRACKS)]
+Queries = Annotated[Path | None, Option(help="Tracks, or one audio file, to find the covers of.")]
+Candidates = Annotated[Path | None, Option(help="Another system's lists, matrix or embeddings.")]
+Run = Annotated[Path, Option("--output", "-o", help="The run: .csv, .tsv, .parquet, .jsonl, .trec or .mirex.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to save it in.")]
+Ranker = Annotated[str | None, Option(metavar="DIR", help="A trained ranker, or 'untrained'.")]
+Top = Annotated[str, Option(metavar="K|all", help="How many candidates to keep for each query.")]
+Subset = Annotated[
+    str | None, Option(help="A protocol: lists, originals, vocal, instrumental, distinct-titles or hard-negatives.")
+]
+RelevantFrom = Annotated[float | None, Option(help="The lowest graded label that means a cover.")]
+Folds = Annotated[int, Option(help="Folds of works for cross-validation.")]
+By = Annotated[list[str] | None, Option(metavar="COLUMN", help="Also report each value of this column.")]
+IncludeSeen = Annotated[bool, Option("--include-seen", help="Keep queries whose works a model was trained on.")]
+Explain = Annotated[bool, Option("--explain", help="Add each modality's share of each score.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+
+_SHARED: dict[str, Any] = {
+    "modalities": Annotated[str | None, Option(metavar="A,B", help="Default: all that the tracks allow.")],
+    "scores": Annotated[list[str] | None, Option(metavar="NAME=FILE", help="Another system's scores.")],
+    "columns": Annotated[
+        list[str] | None,
+        Option("--column", metavar="ROLE=NAME", help="Name the query, candidate, score, rank, label or work column."),
+    ],
+    "distance": Annotated[list[str] | None, Option(metavar="NAME", help="For this score, less is more alike.")],
+    "similarity": Annotated[list[str] | None, Option(metavar="NAME", help="For this score, more is more alike.")],
+    "models": Annotated[list[Path] | None, Option("--model", metavar="DIR", help="A folder from `finetune`.")],
+    "whisper": Annotated[str | None, Option(help="A Hugging Face name, a folder or a .pt file.")],
+    "recogniser": Annotated[str | None, Option(help="A Hugging Face CTC model, in place of the phone head.")],
+    "store": Annotated[Path | None, Option(help="Default: $COVERFUSE_STORE, else your cache folder.")],
+    "device": Annotated[str | None, Option(help="cpu, cuda or mps. Default: the best there is.")],
+    "jobs": Annotated[int | None, Option(help="Threads. Default: one for each core.")],
+}
+EVERY_OPTION = tuple(_SHARED)
+TRACK_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs")
+Command = Callable[..., None]
+
+
+def takes(*names: str) -> Callable[[Command], Command]:
+    """Give a command these shared options. Those that the user sets arrive in its ``**options``."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def parsed(**arguments: Any) -> None:
+            arguments = {name: value for name, value in arguments.items() if value is not None or name not in names}
+            if "columns" in arguments:
+                arguments["columns"] = _assignments(arguments["columns"], "--column ROLE=NAME")
+            if "scores" in arguments:
+                files = _assignments(arguments["scores"], "--scores NAME=FILE")
+                if len(files) < len(arguments["scores"]):
+                    raise InputError("each --scores needs a name of its own")
+                arguments["scores"] = {name: Path(file).expanduser() for name, (file,) in files.items()}
+            command(**arguments)
+
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        shared = [inspect.Parameter(name, keyword, default=None, annotation=_SHARED[name]) for name in names]
+        parsed.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+        parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+        return parsed
+
+    return decorate
+
+
+def _assignments(texts: list[str], form: str) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise InputError(f"{text!r} is not of the form {form}")
+        values.setdefault(name, []).append(value)
+    return values

@@ -1,0 +1,40 @@
+"""Results on standard output."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def show_table(table: "pd.DataFrame") -> None:
+    print(
+        table.to_markdown(index=False, tablefmt="simple", floatfmt=".3f", disable_numparse=all(table.dtypes == "str"))
+    )
+
+
+def show_results(results: "pd.DataFrame", *, as_json: bool = False) -> None:
+    from coverfuse.eval.presentation import notes, readable
+    from coverfuse.io.writing import json_lines
+
+    if as_json:
+        print(json_lines(results), end="")
+        return
+    show_table(readable(results).astype("str"))
+    for note in notes(results):
+        print(note)
+
+
+def show_verdict(run: "pd.DataFrame") -> None:
+    import pandas as pd
+
+    pair = run.iloc[0].dropna()
+    print(pair["verdict"] + (f" (probability {pair['probability']:.3f})" if "probability" in pair else ""))
+    if "match_seconds" in pair:
+        print(f"the first starts {pair['match_seconds']:.0f} s into the second")
+    rows = []
+    for modality in (name.removesuffix("@share") for name in run if name.endswith("@share")):
+        scores = [
+            f"{name.split('.')[1]} {value:.2f}" for name, value in pair.items() if name.startswith(f"{modality}.")
+        ]
+        rows.append((modality, f"{pair[f'{modality}@share']:+.1f}", ", ".join(scores) or "cannot tell"))
+    show_table(pd.DataFrame(rows, columns=["Modality", "Share of score", "Features"]))

@@ -1,0 +1,49 @@
+"""``demo``: the whole job on a small synthetic set."""
+
+import logging
+from pathlib import Path
+from typing import Unpack
+
+import pandas as pd
+
+from coverfuse.commands.ablate import ablate
+from coverfuse.commands.train import train
+from coverfuse.errors import InputError
+from coverfuse.io import writing
+from coverfuse.options import Options
+from coverfuse.synthetic.performance import write_performance
+from coverfuse.synthetic.songbook import SONGS
+
+_MARK = ".coverfuse-demo"
+_TITLES = ("{}", "Synthetic Choir - {} (Official Video)", "{} [acoustic cover]")
+log = logging.getLogger(__name__)
+
+
+def demo(folder: str | Path = "coverfuse-demo", **options: Unpack[Options]) -> pd.DataFrame:
+    """Synthesise three versions each of eight public-domain songs, train a ranker, and return the ablation.
+
+    ``folder`` receives the audio, ``tracks.csv``, the ``ranker`` and ``report.html``.
+    """
+    folder = Path(folder)
+    if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty: choose another folder for the demo")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
+    log.info("synthesising %d recordings in %s", len(SONGS) * len(_TITLES), folder)
+    rows = []
+    for work, song in enumerate(SONGS):
+        for version, title in enumerate(_TITLES):
+            number = len(rows)
+            # To give fusion something to do, some versions are instrumentals and some have lost their title.
+            write_performance(folder / "audio" / f"{number:02}.flac", song, number, sung=(version, work % 4) != (2, 0))
+            title = f"Track {number}" if (version, work % 3) == (1, 1) else title.format(song.title)
+            rows.append({"id": f"{number:02}", "work": song.title, "audio": f"audio/{number:02}.flac", "title": title})
+    writing.write(pd.DataFrame(rows), folder / "tracks.csv", writing.TRACKS)
+    train(folder / "tracks.csv", folds=4, output=folder / "ranker", **options)
+    results = ablate(folder / "tracks.csv", folds=4, output=folder / "report.html", **options)
+    log.info(
+        "wrote %s and %s. These songs are synthetic: their figures show only that it all runs.",
+        folder / "ranker",
+        folder / "report.html",
+    )
+    return results

@@ -1,0 +1,1 @@
+"""Synthetic singing and backing, for the demo, the tests and the phone head's training data."""
