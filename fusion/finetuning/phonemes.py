@@ -1,0 +1,134 @@
+"""``finetune phonemes``: the phone head, or a wav2vec2, from songs with timed lines."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from rapidfuzz.distance import Levenshtein
+
+from coverfuse.errors import InputError
+from coverfuse.eval.splits import assign_folds
+from coverfuse.features.collection import Arrays, digest, find_model
+from coverfuse.features.decoding import RATE, decode
+from coverfuse.features.hearing import default_whisper, encoder_fingerprint, fitting_head
+from coverfuse.features.listening import Listener
+from coverfuse.finetuning.saving import save_model, schedule_for
+from coverfuse.finetuning.sung_windows import cut_windows, timed_phones
+from coverfuse.io.atomic import WORK
+from coverfuse.io.tables import Source
+from coverfuse.io.timed_lyrics import read_timed_lyrics
+from coverfuse.models import ctc_training
+from coverfuse.models.folders import save_weights
+from coverfuse.provenance import training_record
+from coverfuse.store import Store
+
+Recognise = Callable[[np.ndarray], Arrays]
+log = logging.getLogger(__name__)
+
+
+def finetune(
+    data: Source,
+    output: Path,
+    *,
+    steps: int = 2000,
+    minutes: float = 300,
+    from_scratch: bool = False,
+    whisper: str | Path | None = None,
+    recogniser: str | Path | None = None,
+    store: str | Path | None = None,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Returns the phone error rate by language, before and after, on the test songs or else the validation ones."""
+    cache = Store(store)
+    lines = _split(read_timed_lyrics(data), minutes)
+    lines["digest"] = lines["audio"].map({audio: cache.file_digest(audio) for audio in lines["audio"].unique()})
+    training, validation, test = (lines[lines["split"] == name] for name in ("train", "validation", "test"))
+    reported = test if len(test) else validation
+    torch.manual_seed(0)
+    base = find_model(recogniser or whisper or default_whisper(device), cache)
+    schedule = schedule_for(output, steps, digest(lines.drop(columns="audio").to_csv()), base.digest, from_scratch)
+    folder = output / WORK / base.digest
+    if recogniser:
+        from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
+
+        parent, ctc = base, CtcRecogniser(base.path, device, training=True)
+        before = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
+        ctc.adopt_inventory()
+        windows = [cut_windows(part, folder, np.asarray) for part in (training, validation)]
+        ctc_training.train_wav2vec2(ctc.model, windows[0], windows[1], schedule)
+        after = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
+        kind, write, facts = "recogniser", ctc.save, {}
+    else:
+        parent = None if from_scratch else fitting_head(base, cache)
+        listener = Listener(base.path, None, device)
+        listener.head = head = listener.make_head(parent.path if parent else None)
+        before = error_rates(reported, lambda samples: listener.listen(samples, words=False)["phones"])
+        windows = [cut_windows(part, folder, listener.taps) for part in (training, validation)]
+        ctc_training.train_head(head, windows[0], windows[1], schedule)
+        after = error_rates(reported, lambda samples: listener.listen(samples, words=False)["phones"])
+        kind, write = "phonemes", lambda staging: save_weights(head, staging)
+        facts = {"whisper": base.portable_name, "encoder": encoder_fingerprint(base, cache)}
+    results = after.rename(columns={"error_rate": "error_rate_after"})
+    results.insert(3, "error_rate_before", before["error_rate"])
+    heard = lines.loc[lines["split"] != "test", ["audio"]].drop_duplicates()
+    records = [training_record(heard, ["audio"], cache), parent.card.get("trained_on", {}) if parent else {}]
+    about = f"Recognises sung phones. It was trained with CTC for {steps} steps on top of {Path(base.name).name}."
+    return save_model(output, kind, write, about=about, results=results, records=records, **facts)
+
+
+def _split(lines: pd.DataFrame, minutes: float) -> pd.DataFrame:
+    """Hold out a tenth of each language's songs, unless the table says which, and cap the rest."""
+    songs = lines.groupby("audio", sort=False).agg({"language": "first", "split": "first", "end": "max"})
+    songs["split"] = songs["split"].replace("", "train")
+    if not (songs["split"] == "validation").any():
+        free = songs[songs["split"] == "train"]
+        groups = [group for _, group in free.groupby("language") if len(group) > 1] or [free]
+        for group in groups:
+            songs.loc[group.index[assign_folds([Path(a).name for a in group.index], 10) == 0], "split"] = "validation"
+    training = songs[songs["split"] == "train"]
+    if training.empty:
+        raise InputError("training needs at least two songs, as one is held out for validation")
+    over = training.index[training.groupby("language")["end"].cumsum() - training["end"] >= 60 * minutes]
+    if len(over):
+        log.info("%d songs are over the cap of %g minutes for each language, and are not used", len(over), minutes)
+    return lines.assign(split=lines["audio"].map(songs["split"]))[~lines["audio"].isin(over)]
+
+
+def error_rates(lines: pd.DataFrame, recognise: Recognise) -> pd.DataFrame:
+    """By language: the phone error rate of whole songs, and phones a second inside and outside their lines."""
+    rows = []
+    for audio, song in lines.groupby("audio"):
+        samples, timed = decode(str(audio)), timed_phones(song)
+        heard, truth = recognise(samples), [phone for *_, phones in timed for phone in phones]
+        # Line times are a little loose, so half a second on either side belongs to neither.
+        grid = np.arange(0, len(samples) / RATE, 0.1)
+        within = [
+            np.any([grid < 0, *((a - pad <= grid) & (grid < b + pad) for a, b, _ in timed)], 0) for pad in (0, 0.5)
+        ]
+        counts = np.bincount((heard["times"] * 10).astype(int).clip(max=len(grid) - 1), minlength=len(grid))
+        errors = Levenshtein.distance(heard["numbers"].tolist(), truth)
+        sung, unsung = within[0], ~within[1]
+        rows.append(
+            (
+                song["language"].iloc[0] or "unknown",
+                1,
+                len(truth),
+                errors,
+                counts[sung].sum(),
+                sung.sum(),
+                counts[unsung].sum(),
+                unsung.sum(),
+            )
+        )
+    columns = ["language", "songs", "phones", "errors", "in_sung", "sung", "in_unsung", "unsung"]
+    sums = pd.DataFrame(rows, columns=columns).groupby("language").sum()
+    sums.loc["all"] = sums.sum()
+    rates = {
+        "error_rate": sums["errors"] / sums["phones"],
+        "sung_phones_a_second": 10 * sums["in_sung"] / sums["sung"],
+        "instrumental_phones_a_second": 10 * sums["in_unsung"] / sums["unsung"],
+    }
+    return sums[["songs", "phones"]].assign(**rates).reset_index()

@@ -1,0 +1,44 @@
+"""Rebuild a bundled phone head.
+
+    python -m coverfuse.recipes.phone_head base JAMENDO_FOLDER SOUNDFONT WORK_FOLDER
+
+Needs the ``recipes`` extra, FluidSynth, and a General MIDI soundfont (ours was FluidR3_GM.sf2). A killed
+run goes on from where it was.
+"""
+
+import logging
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import typer
+
+import coverfuse
+from coverfuse.models.folders import WEIGHTS, read_card, write_card
+from coverfuse.models.hub import BUNDLED
+from coverfuse.provenance import training_record
+from coverfuse.recipes.singing_set import REPORTING_SONGS, TRAINING_SONGS, TUNING_SONGS, SingingSet
+from coverfuse.store import Store
+
+CLIPS_AND_STEPS = {"base": (1000, 1600), "small": (500, 800)}
+
+
+def main(size: str, jamendo: Path, soundfont: Path, work: Path) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    clips, steps = CLIPS_AND_STEPS[size]
+    songs = SingingSet(jamendo, soundfont, work / "clips")
+    lines = pd.concat([songs.write(clips), *(songs.real_song(name, "test") for name in REPORTING_SONGS)])
+    output = work / f"head-{size}"
+    options = {"whisper": f"openai/whisper-{size}", "steps": steps, "from_scratch": True}
+    print(coverfuse.finetune("phonemes", lines, output=output, **options).to_string())
+    bundled, card = BUNDLED / f"phones-{size}", read_card(output)
+    bundled.mkdir(exist_ok=True)
+    shutil.copy(output / WEIGHTS, bundled)
+    # The clips exist nowhere else, so the record is of the real songs behind them.
+    real = pd.concat(songs.real_song(name, "") for name in (*TRAINING_SONGS, *TUNING_SONGS))
+    record = training_record(real.drop_duplicates("audio"), ["audio"], Store())
+    write_card(bundled, "phonemes", whisper=card["whisper"], encoder=card["encoder"], trained_on=record)
+
+
+if __name__ == "__main__":
+    typer.run(main)
