@@ -42,7 +42,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 def shapley(values: Mapping[frozenset[str], np.ndarray]) -> dict[str, np.ndarray]:
     """Each player's Shapley share, from the value of every subset of players, the empty one included."""
-    players = sorted(max(values, key=len))
+    players = sorted(frozenset().union(*values))
     return {
         player: np.sum(
             [
@@ -63,7 +63,7 @@ def compare_systems(systems: Mapping[str, pd.DataFrame], works: pd.Series) -> pd
     Each table has one row a query, as ``works`` has. Tests use the queries that both systems answered.
     """
     reference = next(iter(systems.values()))["map"]
-    rows = []
+    rows: list[dict[str, object]] = []
     for name, metrics in systems.items():
         low, high = interval(metrics["map"].to_numpy(), works[metrics.index].to_numpy())
         row = {"name": name, "queries": len(metrics), **metrics.mean(), "map_low": low, "map_high": high}

@@ -21,7 +21,7 @@ class Feature:
 
     name: str
     weight: float = 1.0  # its say in the modality's training-free summary
-    typical: tuple[float, float] | None = None  # mean and deviation of non-covers, for tiny collections
+    typical: tuple[float, float] | None = None  # mean and deviation of non-covers in a collection of a few tracks
 
 
 class Scorer(ABC):

@@ -76,7 +76,7 @@ class Ranker(BaseEstimator):
             key=lambda s: score_queries(examples.queries, held_out[s], examples.relevant, covers)[self.measure].mean(),
         )
         self.held_out_scores_ = held_out[self.settings_]
-        self.calibration_ = Calibration.fit(self.held_out_scores_, examples.relevant, np.count_nonzero(covers), size)
+        self.calibration_ = Calibration.fit(self.held_out_scores_, examples.relevant, int((covers > 0).sum()), size)
         hardest = examples.hardest(np.arange(len(examples.table)), evidence(examples.table, modalities).sum(1))
         self.fusion_ = learn(examples.take(hardest), modalities, self.settings_)
         self.features_ = features_of(examples.table)

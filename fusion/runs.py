@@ -98,7 +98,8 @@ def make_run(
 def _match_times(job: Job, run: pd.DataFrame, table: pd.DataFrame) -> pd.Series | None:
     """For a clip's best results, the second of the candidate at which it starts, by the surest modality."""
     locators = {name: s for name, scorers in job.scorers.items() for s in scorers if s.clips is not None}
-    if not locators or not (clips := np.any([scorer.clips for scorer in locators.values()], axis=0)).any():  # type: ignore[type-var]
+    clips = np.any([scorer.clips for scorer in locators.values() if scorer.clips is not None], axis=0)
+    if not clips.any():
         return None
     times = pd.Series(np.nan, run.index, name="match_seconds")
     for row in run.index[clips[run["query"]] & (run["rank"] <= _LOCATED)]:

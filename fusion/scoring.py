@@ -26,8 +26,9 @@ class ScorerInContext:
         self.keys, self.known = np.zeros(0, np.int64), np.zeros((0, len(self.weights)), np.float32)
         self.contexts: list[Context]
         if isinstance(scorer, Lists):
+            queries, candidates = scorer.listed
             self.contexts = [
-                ListContext(*scorer.listed, scores, self.size) for scores in scorer.score(*scorer.listed).T
+                ListContext(queries, candidates, s, self.size) for s in scorer.score(queries, candidates).T
             ]
         else:
             self.contexts = self._against(sample[scorer.present[sample]][: 0 if scorer.costly else SAMPLE_SIZE])

@@ -58,7 +58,7 @@ class ChromaEncoder(nn.Module):
 def _unit(x: Tensor) -> Tensor:
     """Centre over keys, so that what all keys share cannot match, and scale to length 1."""
     x = x.float()
-    return F.normalize(x - x.mean(-2, keepdim=True), dim=(-2, -1))
+    return F.normalize((x - x.mean(-2, keepdim=True)).flatten(-2), dim=-1).view(x.shape)
 
 
 def rotated_cosines(queries: Tensor, candidates: Tensor) -> Tensor:

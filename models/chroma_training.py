@@ -7,7 +7,7 @@ import torch
 from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
-from coverfuse.models.chroma_encoder import ROTATIONS, ChromaEncoder, rotated_cosines, standardise
+from coverfuse.models.chroma_encoder import ROTATIONS, ChromaEncoder, embed, rotated_cosines, standardise
 from coverfuse.models.devices import mixed_precision
 from coverfuse.models.metric_learning import WorkSampler, contrastive_loss, max_mean
 from coverfuse.models.training import Schedule, fit
@@ -39,7 +39,24 @@ def train_chroma_encoder(
             whole, local = encoder(torch.from_numpy(batch).to(device))
             return _loss(whole, local[:, ::2], torch.from_numpy(labels).to(device))
 
-    return fit(encoder, loss, validate, schedule, rate=rate, decay=0.15)
+    history = fit(encoder, loss, validate, schedule, rate=rate, decay=0.15)
+    return [*history, _whiten(encoder, chroma[:: max(1, len(chroma) // 2000)], validate, max(history))]
+
+
+@torch.no_grad()
+def _whiten(encoder: ChromaEncoder, chroma: Sequence[np.ndarray], validate: Callable[[], float], best: float) -> float:
+    """Partly even out the track embedding's directions, if that validates better. Returns the figure kept.
+
+    Training leaves most of the variance in a few directions, though the weaker ones also tell works apart.
+    """
+    rows = torch.tensor(np.concatenate([track["whole"] for track in embed(encoder, chroma)])).float()
+    variances, directions = torch.linalg.eigh(rows.T @ rows)
+    weight = encoder.pooled[-1].get_parameter("weight")
+    before = weight.clone()
+    weight.copy_((directions * (variances / variances.mean() + 0.05) ** -0.35).T.to(weight) @ before)
+    if (figure := validate()) < best:
+        weight.copy_(before)
+    return max(figure, best)
 
 
 def _loss(whole: Tensor, local: Tensor, works: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ def train_head(
         taps: list[Tensor] = []
         phones, singing = [], []
         while sum(map(len, taps)) < frames:
-            window = training[generator.integers(len(training))]
+            window = training[int(generator.integers(len(training)))]
             start, end = window.draw_piece(generator)
             taps.append(_mask(window.read(start, end, FRAME_RATE), generator))
             phones.append(window.phones(start, end))
@@ -121,11 +121,11 @@ def _mask(taps: Tensor, generator: np.random.Generator) -> Tensor:
 
 
 def _ctc(logits: Sequence[Tensor], phones: Sequence[Tensor]) -> Tensor:
-    lengths, counts = [len(piece) for piece in logits], [len(piece) for piece in phones]
+    lengths, counts = (torch.tensor([len(piece) for piece in pieces]) for pieces in (logits, phones))
     padded = pad_sequence(list(logits)).log_softmax(2).cpu()  # MPS has no CTC
     blank = padded.shape[2] - 1
     total = F.ctc_loss(padded, torch.cat(list(phones)), lengths, counts, blank, "sum", zero_infinity=True)
-    return total.to(logits[0].device) / max(sum(counts), 20)
+    return total.to(logits[0].device) / max(int(counts.sum()), 20)
 
 
 def _accuracy(windows: Sequence[SungWindow], logits_of: Callable[[SungWindow], Tensor]) -> float:

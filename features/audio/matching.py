@@ -49,7 +49,8 @@ class AudioScorer(Scorer):
     def _learned_cosines(self, query: int, candidate: int) -> np.ndarray:
         """Cosines of the two tracks' local embeddings, at the best transposition."""
         (frames, starts), shift = self.local, _best_shift(self.whole[query], self.whole[candidate])[0]
-        return _cosines(*(frames[starts[track] : starts[track + 1]] for track in (query, candidate)), shift)
+        ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
+        return _cosines(ours, theirs, shift)
 
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
         return {"alignment": self._learned_cosines(query, candidate)}
@@ -135,7 +136,7 @@ def _max_mean(cosines: np.ndarray) -> float:
         for j in range(width):
             best = max(best, row[j])
             column_best[j] = max(column_best[j], row[j])
-        row_total += best
+        row_total += float(best)
     share = width**2 / (height**2 + width**2)
     return share * row_total / height + (1 - share) * column_best.mean()
 

@@ -40,7 +40,7 @@ def recurrence(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarr
             square += row[j] * row[j]
             sums[j] += row[j]
             squares[j] += row[j] * row[j]
-        row_limits[i] = _limit(total, square, width)
+        row_limits[i] = _limit(float(total), float(square), width)
     column_limits = np.array([_limit(sums[j], squares[j], height) for j in range(width)], float32)
     plot = np.empty((height, width), np.int8)
     for i in range(height):

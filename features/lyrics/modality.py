@@ -32,7 +32,7 @@ class Lyrics(Modality):
         windows = [result["windows"] if result else None for result in collection.results("transcript")]
         scorers = [
             *word_scorers(texts, collection.catalogue),
-            Cosine(Feature("sbert", 0.3, (0.5, 0.12)), vectors),
+            Cosine(Feature("sbert", 0.3, (0.45, 0.12)), vectors),
             MaxMean(Feature("whisper", 0.5, (0.75, 0.06)), windows),
         ]
         if folder := collection.settings.models.get("lyrics"):
@@ -62,8 +62,8 @@ def word_scorers(texts: Sequence[str], catalogue: np.ndarray) -> list[Scorer]:
     terms = [[*track, *map(" ".join, itertools.pairwise(track))] for track in words]
     letters = [" ".join(track) for track in words]
     return [
-        TfIdf(Feature("tfidf", 2.0, (0.025, 0.012)), count_terms(terms), catalogue),
-        Strings(Feature("levenshtein", 0.3, (0.24, 0.03)), letters, Levenshtein.normalized_similarity),
+        TfIdf(Feature("tfidf", 2.0, (0.085, 0.025)), count_terms(terms), catalogue),
+        Strings(Feature("levenshtein", 0.3, (0.27, 0.04)), letters, Levenshtein.normalized_similarity),
         WordAccuracy(words),
     ]
 
@@ -74,4 +74,4 @@ class WordAccuracy(Strings):
     def __init__(self, words: Sequence[Sequence[str]]):
         codes: dict[str, str] = {}  # one character a word; a catalogue has fewer words than Unicode has room
         strings = ["".join(codes.setdefault(w, chr(1 + len(codes) % 0x10FFFF)) for w in track) for track in words]
-        super().__init__(Feature("wer", 0.5, (0.035, 0.013)), strings, Levenshtein.normalized_similarity)
+        super().__init__(Feature("wer", 0.5, (0.06, 0.02)), strings, Levenshtein.normalized_similarity)

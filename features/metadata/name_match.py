@@ -28,7 +28,7 @@ class NameMatch(Scorer):
         self.lengths = np.array([len(part.text) for part in parts])
         self.performer = np.array([part.performer for part in parts])
         self.weight = np.array([part.weight for part in parts])
-        self.rarity = _rarity(parts, {part.text for row in np.flatnonzero(catalogue) for part in tracks[row]})
+        self.rarity = _rarity(parts, {part.text for row in np.flatnonzero(catalogue).tolist() for part in tracks[row]})
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         sizes = self.counts[queries] * self.counts[candidates]

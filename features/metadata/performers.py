@@ -23,7 +23,7 @@ def settle_performers(
     settled = [list(parts) for parts in tracks]
     for _ in range(_ROUNDS):
         votes: dict[str, float] = defaultdict(float)
-        for row in np.flatnonzero(catalogue):
+        for row in np.flatnonzero(catalogue).tolist():
             for part in settled[row]:
                 votes[part.text] += _log_odds(part)
             for name in artists[row]:

@@ -20,7 +20,8 @@ _NOISE = set(
 )
 _NOISE_PHRASE = regex.compile(
     r"\b(?:official (?:\w+ ){0,2}?(?:video|audio)|(?:music|lyrics?) video|(?:acoustic |live )?cover(?: version)?$"
-    r"|(?:with )?lyrics$|(?:\d{4} )?remaster(?:ed)?(?: \d{4})?|official$|on spotify.*|(?<=\w \w+ )live$|hd|hq|4k|wmv|avi|mp[34])\b"
+    r"|(?:with )?lyrics$|(?:\d{4} )?remaster(?:ed)?(?: \d{4})?"
+    r"|official$|on spotify.*|(?<=\w \w+ )live$|hd|hq|4k|wmv|avi|mp[34])\b"
 )
 _BRACKETS = regex.compile(r"[(\[{【]([^()\[\]{}【】]*)[)\]}】]")
 _ASIDE = regex.compile(

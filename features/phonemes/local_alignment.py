@@ -18,7 +18,7 @@ _GAP, _MATCH = 6, 10  # the cost of a skipped phone, and about the gain of a mat
 class LocalAlignment(Scorer):
     """Smith-Waterman in which phones that sound alike cost less to swap. ``times`` are the phones' seconds."""
 
-    features = (Feature("local", 2.0, (-0.1, 0.22)),)
+    features = (Feature("local", 2.0, (0.2, 0.27)),)
 
     def __init__(self, phones: Sequence[str], times: Sequence[np.ndarray | None]):
         self.present = np.array([bool(track) for track in phones])

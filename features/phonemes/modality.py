@@ -38,7 +38,7 @@ def phone_scorers(phones: Sequence[str], times: Sequence[np.ndarray | None], cat
 
     return [
         Strings(Feature("levenshtein", 0.3, (0.22, 0.03)), phones, Levenshtein.normalized_similarity),
-        TfIdf(Feature("tfidf", 1.5, (0.022, 0.011)), count_numbers([_ngrams(track) for track in phones]), catalogue),
+        TfIdf(Feature("tfidf", 1.5, (0.055, 0.02)), count_numbers([_ngrams(track) for track in phones]), catalogue),
         LocalAlignment(phones, times),
     ]
 

@@ -30,7 +30,7 @@ def demo(folder: str | Path = "coverfuse-demo", **options: Unpack[Options]) -> p
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
     log.info("synthesising %d recordings in %s", len(SONGS) * len(_TITLES), folder)
-    rows = []
+    rows: list[dict[str, str]] = []
     for work, song in enumerate(SONGS):
         for version, title in enumerate(_TITLES):
             number = len(rows)

@@ -11,7 +11,7 @@ from rapidfuzz.distance import Levenshtein
 
 from coverfuse.errors import InputError
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.collection import Arrays, digest, find_model
+from coverfuse.features.collection import Arrays, Model, digest, find_model
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.features.hearing import default_whisper, encoder_fingerprint, fitting_head
 from coverfuse.features.listening import Listener
@@ -51,6 +51,8 @@ def finetune(
     base = find_model(recogniser or whisper or default_whisper(device), cache)
     schedule = schedule_for(output, steps, digest(lines.drop(columns="audio").to_csv()), base.digest, from_scratch)
     folder = output / WORK / base.digest
+    parent: Model | None
+    write: Callable[[Path], object]
     if recogniser:
         from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
 

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ _SEPARATORS = ",;\t|"
 _NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False)
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 
 def column_name(name: object) -> str:

@@ -72,7 +72,7 @@ def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFram
     if (~same).any() and queries.columns.intersection(CONTENT).empty:
         raise InputError(f"the queries {some(queries.loc[~same, 'id'])} are not among the tracks")
     asked, offered = np.isin(np.arange(len(catalogue)), places[same]), is_candidate(catalogue)
-    roles = np.select([asked & offered, asked], [None, "query"], "candidate")  # type: ignore[list-item]
+    roles = pd.Series(np.where(asked, "query", "candidate")).mask(asked & offered)
     return pd.concat(
         [catalogue.assign(role=roles)[asked | offered], queries[~same].assign(role="query")], ignore_index=True
     )

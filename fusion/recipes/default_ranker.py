@@ -1,0 +1,68 @@
+"""Rebuild the bundled ranker.
+
+    python -m coverfuse.recipes.default_ranker YOUTUBE_COVERS/tracks.csv
+
+It must serve collections unlike its own, so it also trains on copies of its data with titles swapped
+between works and with whole modalities gone. Its chroma encoder never saw these works.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+import coverfuse
+from coverfuse.commands.train import describe
+from coverfuse.context import modality_of
+from coverfuse.examples import Study, study
+from coverfuse.inputs import read_inputs
+from coverfuse.learning import Examples
+from coverfuse.models.hub import BUNDLED
+from coverfuse.options import Options
+from coverfuse.untrained import evidence
+
+
+def swap_titles(tracks: pd.DataFrame, share: float = 0.2, seed: int = 0) -> pd.DataFrame:
+    """The tracks, with the titles of a random ``share`` of them passed round among those."""
+    chosen = tracks.sample(frac=share, random_state=seed).index
+    swapped = tracks.copy()
+    swapped.loc[chosen, "title"] = np.roll(tracks.loc[chosen, "title"], 1)
+    return swapped
+
+
+def _study(tracks: pd.DataFrame, options: Options) -> Study:
+    return study(read_inputs(tracks, None, None, None, options), options, relevant_from=None, include_seen=False)
+
+
+def main(table: Path) -> None:
+    tracks = coverfuse.load_tracks(table)
+    found = _study(tracks, {})
+    clean, pairs = found.examples.table, ["query", "candidate"]
+    spoiled = _study(swap_titles(tracks), {"modalities": "metadata"}).examples.table
+
+    def without(*modalities: str) -> pd.DataFrame:
+        return clean[[column for column in clean if modality_of(column) not in modalities]]
+
+    copies = {
+        "everything": clean,
+        "titles swapped": without("metadata").merge(spoiled, on=pairs, how="left"),
+        "no metadata": without("metadata"),
+        "audio alone": without("metadata", "lyrics", "phonemes"),
+    }
+    repeated = found.examples.take(np.tile(np.arange(len(clean)), len(copies)))
+    offsets = np.repeat(np.arange(len(copies)) * len(tracks), len(clean))
+    examples: Examples = replace(repeated, table=pd.concat(copies.values()), queries=repeated.queries + offsets)
+    ranker = coverfuse.Ranker().fit_examples(examples, found.labels.size)
+    held_out = np.split(ranker.held_out_scores_, len(copies))
+    for (name, copy), scores in zip(copies.items(), held_out, strict=True):
+        trained, untrained = (found.metrics(s)["map"].mean() for s in (scores, evidence(copy, found.modalities).sum(1)))
+        print(f"{name}: cross-validated MAP {trained:.3f}, training-free {untrained:.3f}")
+    ranker.held_out_scores_ = held_out[0]
+    describe(ranker, found)
+    ranker.save(BUNDLED / "ranker")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,86 @@
+"""The vectorised kernels against the papers' recurrences, written plainly, and against librosa."""
+
+import librosa
+import numpy as np
+import pytest
+import torch
+from conftest import make_chroma
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coverfuse.features.alignment import CEILING, align
+from coverfuse.features.audio import qmax
+from coverfuse.features.audio.chroma import unit_frames
+from coverfuse.features.base import Feature
+from coverfuse.features.scorers import MaxMean
+from coverfuse.models.metric_learning import max_mean
+
+seeds, sides = st.integers(0, 10**6), st.integers(1, 70)
+
+
+def random_plot(seed, height, width):
+    return (np.random.default_rng(seed).random((height, width)) < 0.3).astype(np.int8)
+
+
+@given(seeds, sides, sides)
+def test_qmax_equals_librosa(seed, height, width):
+    plot = np.pad(random_plot(seed, height, width), ((2, 0), (2, 0)))  # librosa starts its edges differently
+    expected = librosa.sequence.rqa(plot.astype(float), gap_onset=0.5, gap_extend=0.5, backtrack=False).max()
+    assert qmax.follow_streaks(plot)[0] / 2 == expected
+
+
+@given(seeds, sides, sides)
+def test_dmax_equals_its_recurrence(seed, height, width):
+    plot = random_plot(seed, height, width)
+    c = np.pad(plot, ((3, 0), (3, 0))).astype(float)
+    d = np.zeros_like(c)
+    for i in range(3, len(c)):
+        for j in range(3, c.shape[1]):
+            before = max(
+                d[i - 1, j - 1],
+                d[i - 2, j - 1] + c[i - 1, j],
+                d[i - 1, j - 2] + c[i, j - 1],
+                d[i - 3, j - 1] + c[i - 2, j] + c[i - 1, j],
+                d[i - 1, j - 3] + c[i, j - 2] + c[i, j - 1],
+            )
+            d[i, j] = max(0, before + (1 if c[i, j] else -0.5))
+    assert qmax.follow_streaks(plot)[1] / 2 == d.max()
+
+
+@given(seeds, st.integers(0, 11))
+def test_the_plot_marks_mutual_neighbours(seed, shift):
+    generator = np.random.default_rng(seed)
+    a, b = (unit_frames(generator.random((generator.integers(20, 80), 12))) for _ in range(2))
+    stacks = [np.lib.stride_tricks.sliding_window_view(x, qmax.STACK, 0) for x in (a, np.roll(b, -shift, 1))]
+    s = np.einsum("ikt,jkt->ij", *stacks)
+    limits = [s.mean(axis, keepdims=True) + qmax.DEVIATIONS * s.std(axis, keepdims=True) for axis in (0, 1)]
+    margin = s - np.maximum(*limits)
+    clear = np.abs(margin) > 0.02
+    assert (qmax.recurrence(a, b, shift)[clear] == (margin > 0)[clear]).all()
+
+
+def test_a_passage_is_found_late_in_a_very_long_track():
+    song = unit_frames(make_chroma(1, 0))
+    noise = unit_frames(np.random.default_rng(0).random((2 * qmax.PIECE + 100, 12)))
+    assert qmax.qmax_dmax(song, np.vstack([noise, song]), 0)[0] > 2 * qmax.qmax_dmax(song, noise, 0)[0]
+
+
+@given(seeds, sides, sides, st.integers(0, 8))
+def test_local_alignment_equals_its_recurrence(seed, height, width, gap):
+    gains = np.random.default_rng(seed).integers(-9, 9, (height, width)).astype(np.int16)
+    h = np.zeros((height + 2, width + 2), int)
+    for i, j in np.ndindex(height, width):
+        h[i + 2, j + 2] = max(0, gains[i, j] + max(h[i + 1, j + 1], h[i, j + 1] - gap, h[i + 1, j] - gap))
+    best, row, column = align(gains, np.arange(height), gap)
+    assert best == h.max() == h[row + 2, column + 2]
+
+
+def test_a_long_perfect_match_saturates_and_does_not_overflow():
+    assert align(np.full((1, 5000), 20, np.int16), np.zeros(5000, int), 1)[0] == CEILING
+
+
+def test_max_mean_is_the_same_in_scoring_and_in_training():
+    a, b = np.array([[1.0, 0], [0, 1]]), np.array([[1.0, 0], [0.6, 0.8], [-1, 0]])
+    scores = MaxMean(Feature("x"), [a, b]).score(np.array([1, 0]), np.array([0, 1]))[:, 0]
+    assert scores == pytest.approx([(1 + 0.8 + 0) / 3, (1 + 0.8) / 2])
+    assert max_mean(torch.tensor(a @ b.T)).item() == pytest.approx(scores[1])

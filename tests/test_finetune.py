@@ -1,0 +1,155 @@
+"""Each kind of model trains, and its folder is accepted by the other commands."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+import torch
+from conftest import make_tracks, pair_scores
+from test_phonemes import tiny_phoneme_model
+
+import coverfuse
+from coverfuse import InputError
+from coverfuse.features.metadata.cross_encoder import record
+from coverfuse.finetuning.title_data import TitleData
+from coverfuse.io.timed_lyrics import read_timed_lyrics
+from coverfuse.models.layers import TimeConv
+from coverfuse.models.training import Schedule, fit
+from coverfuse.models.xcover_training import sparse_cross_entropy
+from coverfuse.synthetic.performance import write_performance
+from coverfuse.synthetic.songbook import SONGS
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    def run(checkpoint, stop_after=99, signature="job"):
+        torch.manual_seed(0)
+        model, calls = torch.nn.Sequential(TimeConv(3, 3), torch.nn.BatchNorm2d(3), torch.nn.Dropout(0.2)), []
+
+        def loss(generator):
+            calls.append(1)
+            if len(calls) > stop_after:
+                raise KeyboardInterrupt
+            x = torch.tensor(generator.normal(size=(4, 3, 1, 5))).float()
+            return (model(x) - x).square().mean()
+
+        fit(model, loss, lambda: 0, Schedule(20, checkpoint, signature, checks=4), rate=0.05)
+        return model.state_dict(), len(calls)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "state.pt", stop_after=12)
+    with pytest.raises(InputError, match="other data or settings"):
+        run(tmp_path / "state.pt", signature="another job")
+    resumed, steps = run(tmp_path / "state.pt")
+    assert steps == 10
+    torch.testing.assert_close(resumed, run(None)[0])
+
+
+@pytest.fixture(scope="module")
+def karaoke(tmp_path_factory):
+    """Three synthetic songs, each beside an LRC file."""
+    folder = tmp_path_factory.mktemp("karaoke")
+    for number, song in enumerate(SONGS[:3]):
+        write_performance(folder / f"{number}.flac", song, number)
+        half = soundfile.info(folder / f"{number}.flac").duration / 2
+        lines = [f"[00:{part * half:05.2f}]{words}" for part, (words, _) in enumerate(song.lines)]
+        (folder / f"{number}.lrc").write_text("\n".join(["[la:en]", *lines, f"[00:{2 * half:05.2f}]"]))
+    return folder
+
+
+def test_lrc_jamendo_and_a_table_read_alike(tmp_path):
+    for name in ("lrc/a.mp3", "published/mp3/a.mp3", "published/annotations/lines/a.csv"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("start_time,end_time,lyrics_line\n1.5,61,la lune\n")
+    (tmp_path / "lrc/a.lrc").write_text("[offset:+500]\n[la:fr]\n[00:02.00]la <00:03.00>lune\n[00:05.50]")
+    (tmp_path / "published/JamendoLyrics.csv").write_text("URL,Filepath,Title,Language\nx,a.mp3,A,French\n")
+    (tmp_path / "dali.csv").write_text("Audio;Start;End;Text;Language\na.mp3;1,5;1:01;la lune;french\n")
+    for source, end in (("lrc", 5), ("published", 61), ("dali.csv", 61)):
+        line = read_timed_lyrics(tmp_path / source).iloc[0]
+        assert line[["start", "end", "text", "language"]].tolist() == [1.5, end, "la lune", "fr"]
+
+
+def test_a_phone_head_learns(karaoke, tmp_path):
+    result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "head", steps=40, whisper="openai/whisper-tiny")
+    assert result["language"].tolist() == ["en", "all"]
+    assert result["error_rate_after"][0] < min(0.9, result["error_rate_before"][0])
+    run = coverfuse.rank(karaoke, modalities="phonemes", models=[tmp_path / "head"])
+    assert run["seen_in_training"].all()
+    with pytest.raises(InputError, match="was trained on openai/whisper-tiny"):
+        coverfuse.extract(karaoke, models=[tmp_path / "head"], whisper="openai/whisper-base")
+
+
+def test_wav2vec2_trains_with_its_convolutions_frozen(karaoke, tmp_path):
+    from safetensors.torch import load_file
+
+    base = tiny_phoneme_model(tmp_path / "base")
+    result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=20, recogniser=base)
+    assert result["error_rate_after"][0] < result["error_rate_before"][0]
+    before, after = (load_file(folder / "model.safetensors") for folder in (base, tmp_path / "tuned"))
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert any("attention" in name for name in changed)
+    assert not any("feature_extractor" in name for name in changed)
+    assert coverfuse.extract(karaoke, modalities="phonemes", models=[tmp_path / "tuned"])["has_phonemes"].any()
+
+
+def test_a_chroma_encoder_learns(tmp_path):
+    table = make_tracks(20, versions=4)
+    table["chroma"] = [
+        chroma + 2 * np.random.default_rng(n).random(chroma.shape) for n, chroma in enumerate(table["chroma"])
+    ]
+    before, after = coverfuse.finetune("chroma", table, output=tmp_path, steps=6, from_scratch=True)["validation_map"]
+    assert after > before
+    assert coverfuse.rank(table.head(6), modalities="audio", models=[tmp_path])["seen_in_training"].all()
+
+
+@pytest.mark.parametrize("branches", ["cqt", "whisper", "both"])
+def test_xcover_plugs_in_as_a_feature(songs, tmp_path, branches):
+    options = {"branches": branches, "width": 4, "top_k": 1, "whisper": "openai/whisper-tiny"}
+    coverfuse.finetune("xcover", songs, output=tmp_path, steps=2, **options)
+    run = coverfuse.rank(songs, modalities="audio", models=[tmp_path])
+    assert run["audio.xcover"].between(-1, 1).all()
+    assert run["audio.xcover"].nunique() > 10
+    assert run["seen_in_training"].all()
+
+
+def test_the_sparse_softmax_keeps_the_label_and_the_top():
+    logits, label = torch.tensor([[3.0, 2.0, 1.0, 0.0]]), torch.tensor([2])
+    assert sparse_cross_entropy(logits, label, 1).item() == pytest.approx(np.log(np.exp(3) + np.exp(1)) - 1)
+
+
+def test_pairs_that_name_an_excluded_song_are_dropped():
+    pairs = pd.DataFrame(
+        {
+            "query_title": ["Paper Moon", "Dusk", "Dusk", "Dusk"],
+            "candidate_video_title": ["x - y", "Ann sings paper moon", "Ann - Dusk", "Ann - Dawn"],
+            "label": [0, 0, 1, 0],
+        }
+    )
+    data = TitleData(pairs, pd.DataFrame({"id": ["1"], "title": ["PAPER MOON (Live)"]}))
+    assert data.items()["text"].tolist() == ["Dusk", "Ann - Dusk"]
+
+
+def test_a_candidates_song_fields_are_masked():
+    track = {"title": "Dusk", "artist": "Ann", "video_title": "Gig 4", "channel": None}
+    assert record(track, candidate=True) == (
+        "[COL] title [VAL] [MASK] [COL] performer [VAL] [MASK] [COL] video_title [VAL] Gig 4"
+    )
+
+
+def test_the_title_models_plug_in(tracks, tmp_path):
+    table = tracks[["id", "work"]].assign(title=tracks["title"] + " with " + tracks["lyrics"].str[:40])
+    small = {"base": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 2}
+    for kind in ("titles", "pairs"):
+        coverfuse.finetune(kind, table, output=tmp_path / kind, **small)
+    plain = coverfuse.rank(table.head(15), top="all")
+    tuned = coverfuse.rank(table.head(15), top="all", models=[tmp_path / "titles", tmp_path / "pairs"])
+    assert not np.allclose(pair_scores(plain, "metadata.sbert"), pair_scores(tuned, "metadata.sbert"))
+    assert (tuned.groupby("query")["metadata.pairs"].count() == 10).all()
+    assert tuned["seen_in_training"].all()
+    assert not plain["seen_in_training"].any()
+
+
+def test_the_lyric_head_is_measured_beside_its_baselines(tracks, tmp_path):
+    result = coverfuse.finetune("lyrics", tracks, output=tmp_path, epochs=2, folds=2).set_index("method")["map"]
+    assert result["bag of words"] > 0.95
+    assert result["sentence model with the head"] > 0.3
+    assert coverfuse.rank(tracks, modalities="lyrics", models=[tmp_path])["lyrics.head"].notna().all()

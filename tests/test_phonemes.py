@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from conftest import WORDS, pair_scores
+from hypothesis import given
+from hypothesis import strategies as st
+from rapidfuzz.distance import Levenshtein
+
+import coverfuse
+from coverfuse.features.phonemes import espeak
+from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa
+from coverfuse.features.phonemes.pronounce import _LANGUAGES, pronounce, voice_of
+from coverfuse.synthetic.songbook import SONGS
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "phones"),
+    [
+        ("σ' αγαπώ", None, "s a ɡ a p o"),
+        ("Σ’ ΑΓΑΠΏ", "en", "s a ɡ a p o"),
+        ("μ' ένα", "el", "m e n a"),
+        ("මම ආදරෙයි", None, "m a m ə a d ə r e j i"),
+        ("да, луна", "ru", "d a l u n a"),
+        ("l' amour", "fr", "l a m u r"),
+        ("moon φως", "en", "m u n f o s"),
+        ("中国", None, "tʃ o ŋ k u o"),
+    ],
+)
+def test_lyrics_are_read_in_their_own_language(text, language, phones):
+    assert to_ipa(pronounce(text, language)) == phones
+
+
+def test_the_language_is_detected():
+    line = "nous marchons ensemble sous les étoiles de la nuit"
+    assert pronounce(line) == pronounce(line, "fr") != pronounce(line, "en")
+
+
+def test_every_language_has_a_voice():
+    assert all(espeak.to_ipa("a", voice_of(code)) for codes in _LANGUAGES.values() for code in codes)
+
+
+def test_a_phone_of_several_code_points_is_one_phone():
+    assert to_ipa(from_ipa("ˈt͡ʃʰ ãː d̪ ɡʷ")) == "tʃ a d ɡ"
+
+
+@given(st.lists(st.sampled_from(PHONES)))
+def test_our_own_ipa_reads_back(phones):
+    assert to_ipa(from_ipa(" ".join(phones))) == " ".join(phones)
+
+
+def test_levenshtein_counts_phones_and_is_length_normalised():
+    table = pd.DataFrame({"id": ["a", "b"], "phonemes": ["tʃ aː n t", "k a n t"]})
+    assert coverfuse.score(table)["phonemes.levenshtein"].tolist() == [0.75, 0.75]
+
+
+def test_a_near_phone_costs_less_than_a_far_one():
+    table = pd.DataFrame({"id": ["sung", "near", "far"], "phonemes": [f"saluni{p}emorika" for p in "pbl"]})
+    scores = pair_scores(coverfuse.score(table), "phonemes.local")["sung"]
+    assert scores["near"] > scores["far"]
+
+
+def test_an_excerpt_in_a_medley_finds_its_song(tracks):
+    originals = tracks.drop_duplicates("work")[["id", "lyrics", "language"]]
+    filler = " ".join(np.random.default_rng(99).choice(WORDS, 60))
+    medley = pd.DataFrame({"id": ["medley"], "lyrics": [f"{filler} {originals['lyrics'].iloc[5][:110]}"]})
+    table = coverfuse.score(originals, queries=medley, modalities="phonemes")
+    assert table.loc[table["phonemes.local"].idxmax(), "candidate"] == originals["id"].iloc[5]
+
+
+def test_a_recording_finds_its_written_lyrics(songs):
+    rows = [(f"work{n}", " ".join(words for words, _ in song.lines), song.language) for n, song in enumerate(SONGS)]
+    catalogue = pd.DataFrame(rows, columns=["id", "lyrics", "language"])
+    run = coverfuse.rank(catalogue, queries=songs, modalities="phonemes", top=1)
+    assert run["candidate"].tolist() == [query.split("/")[0] for query in run["query"]]
+
+
+def test_a_ctc_model_that_writes_letters(songs):
+    heard = coverfuse.extract(
+        songs / "work0/take0.flac", modalities="phonemes", recogniser="facebook/wav2vec2-base-960h"
+    )
+    by_head = coverfuse.extract(songs / "work0/take0.flac", modalities="phonemes")
+    assert heard["phonemes"][0] != by_head["phonemes"][0]
+    truth = [pronounce(" ".join(words for words, _ in song.lines), "en") for song in SONGS[:4]]
+    assert np.argmin([Levenshtein.normalized_distance(from_ipa(heard["phonemes"][0]), text) for text in truth]) == 0
+
+
+def tiny_phoneme_model(folder):
+    """An untrained checkpoint laid out as facebook/wav2vec2-xlsr-53-espeak-cv-ft is."""
+    folder.mkdir()
+    symbols = ["<pad>", "<s>", "</s>", "<unk>", "aː", "tʃ", "ɪ"]
+    (folder / "vocab.json").write_text(json.dumps({symbol: number for number, symbol in enumerate(symbols)}))
+    transformers.Wav2Vec2PhonemeCTCTokenizer(str(folder / "vocab.json"), do_phonemize=False).save_pretrained(folder)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"do_phonemize": True}))
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.Wav2Vec2Config(vocab_size=len(symbols), conv_dim=[16] * 7, **sizes)
+    transformers.Wav2Vec2ForCTC(config).save_pretrained(folder)
+    return folder
+
+
+def test_a_ctc_model_that_writes_phones(songs, tmp_path):
+    model = tiny_phoneme_model(tmp_path / "model")
+    heard = coverfuse.extract(songs / "work0/take0.flac", modalities="phonemes", recogniser=model)
+    assert set(heard["phonemes"][0].split()) == {"a", "tʃ", "i"}
