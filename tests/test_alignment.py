@@ -62,7 +62,8 @@ def test_the_plot_marks_mutual_neighbours(seed, shift):
 def test_a_passage_is_found_late_in_a_very_long_track():
     song = unit_frames(make_chroma(1, 0))
     noise = unit_frames(np.random.default_rng(0).random((2 * qmax.PIECE + 100, 12)))
-    assert qmax.qmax_dmax(song, np.vstack([noise, song]), 0)[0] > 2 * qmax.qmax_dmax(song, noise, 0)[0]
+    assert qmax.qmax_dmax(song, np.vstack([noise, song]), 0)[0] == len(song) - qmax.STACK + 1
+    assert qmax.qmax_dmax(song, noise, 0)[0] < 0.7 * len(song)
 
 
 @given(seeds, sides, sides, st.integers(0, 8))
