@@ -101,7 +101,7 @@ class Collection:
 
     def text(self, column: str) -> list[str]:
         """A column as text, empty where it is missing."""
-        return self.tracks[column].fillna("").astype(str).tolist() if self.has(column).any() else [""] * len(self)
+        return self.tracks[column].astype("str").fillna("").tolist() if column in self.tracks else [""] * len(self)
 
     def results(self, request: str) -> list[Arrays | None]:
         """What a request gave for each track: None where it was not asked for, or the file was unreadable."""

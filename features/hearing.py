@@ -135,4 +135,4 @@ def encoder_fingerprint(whisper: Model, cache: Cache) -> str:
 
 def may_have_singing(collection: Collection) -> np.ndarray:
     """False for the tracks that the user marked as instrumental."""
-    return np.array([flag != "True" for flag in collection.text("instrumental")])
+    return np.array(collection.text("instrumental")) != "True"

@@ -68,6 +68,7 @@ def _train_triplets(
 def _run(
     kind: tuple[Any, Any], model: Any, data: Dataset, loss: Any, best: "_BestEpoch", **options: Any
 ) -> list[float]:
+    model.model_card_data.widget = [{}]  # else it samples the user's data for a card that we do not write
     with tempfile.TemporaryDirectory() as scratch:
         arguments = kind[1](
             scratch,

@@ -1,11 +1,14 @@
 """Each kind of model trains, and its folder is accepted by the other commands."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
 from conftest import make_tracks, pair_scores
+from safetensors.torch import load_file
 from test_phonemes import tiny_phoneme_model
 
 import coverfuse
@@ -79,8 +82,6 @@ def test_a_phone_head_learns(karaoke, tmp_path):
 
 
 def test_wav2vec2_trains_with_its_convolutions_frozen(karaoke, tmp_path):
-    from safetensors.torch import load_file
-
     base = tiny_phoneme_model(tmp_path / "base")
     result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=20, recogniser=base)
     assert result["error_rate_after"][0] < result["error_rate_before"][0]
@@ -89,6 +90,15 @@ def test_wav2vec2_trains_with_its_convolutions_frozen(karaoke, tmp_path):
     assert any("attention" in name for name in changed)
     assert not any("feature_extractor" in name for name in changed)
     assert coverfuse.extract(karaoke, modalities="phonemes", models=[tmp_path / "tuned"])["has_phonemes"].any()
+
+
+def test_a_pretrained_wav2vec2_needs_no_vocabulary(karaoke, tmp_path):
+    base = tiny_phoneme_model(tmp_path / "base")
+    for name in ("vocab.json", "tokenizer_config.json"):
+        (base / name).unlink()
+    result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=1, recogniser=base)
+    assert result["error_rate_before"][0] == 1
+    assert "tʃ" in json.loads((tmp_path / "tuned/vocab.json").read_bytes())
 
 
 def test_a_chroma_encoder_learns(tmp_path):

@@ -96,3 +96,9 @@ def test_a_name_is_found_in_other_fields(column):
     table[column] = [None, "our take on scarlet harbour lights, from the pub", "a night at the pub"]
     names = pair_scores(coverfuse.score(table), "metadata.name")["song"]
     assert names["video"] > 0.5 > 0.1 > names["other"]
+
+
+def test_a_track_marked_instrumental_has_no_words(tracks):
+    table = tracks.head(3).assign(instrumental=["Yes", "no", None])
+    heard = coverfuse.extract(table, modalities="lyrics,phonemes")
+    assert heard["has_lyrics"].tolist() == heard["has_phonemes"].tolist() == [False, True, True]

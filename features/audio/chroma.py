@@ -23,7 +23,7 @@ def chroma_from_audio(samples: np.ndarray) -> np.ndarray:
     audible = spectrum.max(1, keepdims=True) > max(_SILENCE, spectrum.max() * 1e-3)
     # What stands above its surroundings is a note; the rest is drums and noise.
     spectrum = np.sqrt(spectrum) * audible
-    peaks = (spectrum - uniform_filter1d(spectrum, 13, axis=1)).clip(0) ** 1.5
+    peaks = (spectrum - uniform_filter1d(spectrum, 13, axis=1)).clip(0)
     semitones = np.arange(peaks.shape[1]) / 3
     tuning = np.angle(peaks.sum(0) @ np.exp(2j * np.pi * semitones)) / (2 * np.pi)
     distance = (semitones[:, None] - tuning - np.arange(12) + 6) % 12 - 6

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer, Wav2Vec2PhonemeCTCTokenizer
 
 from coverfuse.errors import InputError, first_line
 from coverfuse.features.collection import Arrays
 from coverfuse.features.decoding import RATE
 from coverfuse.features.phonemes import frames
-from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_numbers
+from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa, to_numbers
 from coverfuse.features.phonemes.pronounce import pronounce
 from coverfuse.models.ctc_training import best_path
 from coverfuse.models.devices import inference_dtype, pick_device
@@ -21,30 +22,41 @@ _GRID = 50  # frames a second: wav2vec2's rate, onto which other models' frames 
 
 
 class CtcRecogniser:
-    """Its model is in float32 for training, and otherwise in the fastest precision."""
+    """For ``training``, the model stays in float32, and may be a pretrained one with no vocabulary yet."""
 
     def __init__(self, folder: Path, device: str, *, training: bool = False):
+        transformers.logging.disable_progress_bar()
         try:
             self.extractor = AutoFeatureExtractor.from_pretrained(folder)
-            # A phoneme tokenizer would otherwise start phonemizer, which only encoding needs.
-            tokenizer = AutoTokenizer.from_pretrained(folder, do_phonemize=False)
             model = AutoModelForCTC.from_pretrained(folder).eval()
+            self.symbols, self.writes_phones = [""] * model.config.vocab_size, True
+            if not training or (folder / "vocab.json").exists():
+                self._read_vocabulary(folder)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"{folder} is not a Hugging Face CTC model: {first_line(error)}") from error
         self.device = pick_device(device)
         self.model = model.to(self.device, torch.float32 if training else inference_dtype(self.device))
         self.blank = int(model.config.pad_token_id)  # transformers' CTC loss takes padding for the blank
+
+    def _read_vocabulary(self, folder: Path) -> None:
+        # A phoneme tokenizer would otherwise start phonemizer, which only encoding needs.
+        tokenizer = AutoTokenizer.from_pretrained(folder, do_phonemize=False)
         special = dict.fromkeys(tokenizer.all_special_tokens, "")
         special[getattr(tokenizer, "word_delimiter_token", None) or "|"] = " "
-        tokens = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
+        tokens = tokenizer.convert_ids_to_tokens(list(range(len(self.symbols))))
         self.symbols = [special.get(token, token or "").replace("▁", " ") for token in tokens]
         self.writes_phones = "Phoneme" in type(tokenizer).__name__ or {"ə", "ʃ"} <= set(self.symbols)
 
+    @torch.no_grad()
     def adopt_inventory(self) -> None:
-        """Give the model an output for each of our phones and one for the blank, unless it has just those."""
-        if self.symbols != [*PHONES, ""]:
-            self.model.lm_head = torch.nn.Linear(self.model.lm_head.in_features, len(PHONES) + 1, device=self.device)
-        self.symbols, self.blank, self.writes_phones = [*PHONES, ""], len(PHONES), True
+        """Give the model an output for each of our phones and the blank, started from its nearest old one."""
+        old, new = self.model.lm_head, torch.nn.Linear(self.model.lm_head.in_features, len(PHONES) + 1).to(self.device)
+        folded = [to_ipa(from_ipa(symbol.lower())) for symbol in self.symbols]
+        sources = {number: folded.index(phone) for number, phone in enumerate(PHONES) if phone in folded}
+        new.bias.fill_(-2)
+        for number, source in (sources | {len(PHONES): self.blank}).items():
+            new.weight[number], new.bias[number] = old.weight[source], old.bias[source]
+        self.model.lm_head, self.symbols, self.blank, self.writes_phones = new, [*PHONES, ""], len(PHONES), True
         self.model.config.update({"vocab_size": len(self.symbols), "pad_token_id": self.blank})
 
     def save(self, folder: Path) -> None:

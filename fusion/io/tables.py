@@ -22,8 +22,8 @@ PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts if a spreadsheet would run it; we write an apostrophe first
 _SEPARATORS = ",;\t|"
 _NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]
-_FLAGS = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True)
-_FLAGS |= dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False)
+_FLAGS = dict.fromkeys(["true", "yes", "y", "t"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "n", "f"], False)
 Source: TypeAlias = str | Path | pd.DataFrame
 
 
@@ -46,7 +46,7 @@ def read_table(source: Source, known: Collection[str], *, only: Callable[[str], 
     named = (names != "") & ~names.str.startswith("unnamed:")
     if names[named].has_duplicates:
         raise InputError(f"{name}: more than one column is called {some(names[named & names.duplicated()])}")
-    table = table.set_axis(names, axis=1).loc[:, named].dropna(how="all")
+    table = table.set_axis(names, axis=1).loc[:, named & (names.map(only) if only else True)].dropna(how="all")
     if table.empty:
         raise InputError(f"{name}: it has no rows")
     table.attrs["source"] = name
@@ -56,6 +56,8 @@ def read_table(source: Source, known: Collection[str], *, only: Callable[[str], 
 def _read_file(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    if not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty")
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(f"{path}: larger than the limit of {LARGEST_FILE >> 30} GB for a table")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
@@ -115,6 +117,7 @@ def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] |
     header = table.iloc[0].fillna("")
     table = table.iloc[1:].set_axis(header.tolist(), axis=1).set_axis(range(row + 2, row + len(table) + 1))
     table = table[(table.iloc[:, 0] != header.iloc[0]) | (table.iloc[:, -1] != header.iloc[-1])]  # joined files
+    table = table[~table.iloc[:, 0].isin(["```"])]  # pasted from Markdown
     table.attrs["separator"] = separator
     return table
 
@@ -172,7 +175,13 @@ def as_numbers(table: pd.DataFrame, column: str) -> pd.Series:
 
 def parse_flags(values: pd.Series) -> pd.Series:
     """True or False for yes and no in their usual spellings; missing for anything else."""
-    return as_text(values).str.lower().map(_FLAGS).astype("boolean")
+    return (
+        as_text(values)
+        .str.lower()
+        .map(_FLAGS)
+        .fillna(parse_numbers(values)[0].map({1: True, 0: False}))
+        .astype("boolean")
+    )
 
 
 def as_flags(table: pd.DataFrame, column: str) -> pd.Series:

@@ -104,6 +104,8 @@ def _check(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
         longest = _LONGEST.get(column, _LONGEST_LINE)
         refuse(table, table[column].str.len() > longest, f"{column} is longer than the limit of {longest:,} characters")
     require(table, "id")
+    empty = table[table.columns.intersection(["work", *CONTENT])].isna().all(axis=1)
+    table = table[~(empty & (table["id"].str.lower() == "total"))]  # a spreadsheet's last row
     refuse(table, table["id"].duplicated(), "is there twice", "id")
     for column in table.columns.intersection(["id", "work", "audio"]):
         refuse(table, table[column].str.contains("\n"), "runs over several lines: is a quote left open?", column)
