@@ -108,3 +108,11 @@ def test_a_ctc_model_that_writes_phones(songs, tmp_path):
     model = tiny_phoneme_model(tmp_path / "model")
     heard = coverfuse.extract(songs / "work0/take0.flac", modalities="phonemes", recogniser=model)
     assert set(heard["phonemes"][0].split()) == {"a", "tʃ", "i"}
+
+
+def test_unrelated_strings_score_about_alike_whatever_their_lengths():
+    generator = np.random.default_rng(0)
+    texts = [" ".join(generator.choice(WORDS, size)) for size in (150, 150, 100)]
+    table = coverfuse.score(pd.DataFrame({"id": list("abc"), "lyrics": texts}), modalities="phonemes")
+    scores = pair_scores(table, "phonemes.levenshtein")["a"]
+    assert scores["b"] == pytest.approx(scores["c"], abs=0.03)

@@ -15,6 +15,8 @@ from coverfuse.features.scorers import Strings, TfIdf, count_numbers
 
 _VERSION = 1  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
+# The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.
+_BY_CHANCE = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}
 
 
 class Phonemes(Modality):
@@ -37,10 +39,27 @@ def phone_scorers(phones: Sequence[str], times: Sequence[np.ndarray | None], cat
     from coverfuse.features.phonemes.local_alignment import LocalAlignment
 
     return [
-        Strings(Feature("levenshtein", 0.3, (0.22, 0.03)), phones, Levenshtein.normalized_similarity),
+        PhoneLevenshtein(phones),
         TfIdf(Feature("tfidf", 1.5, (0.055, 0.02)), count_numbers([_ngrams(track) for track in phones]), catalogue),
         LocalAlignment(phones, times),
     ]
+
+
+class PhoneLevenshtein(Strings):
+    """1 less the edit distance over phones, divided by a length that treats all unrelated pairs alike.
+
+    For strings of one length, that is their length. Otherwise the longer length alone would favour strangers
+    of a different length, whose spare phones let more of the rest match by chance.
+    """
+
+    def __init__(self, phones: Sequence[str]):
+        super().__init__(Feature("levenshtein", 0.5, (0.19, 0.025)), phones, Levenshtein.distance)
+        self.lengths = np.array([len(track) for track in phones])
+
+    def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        shorter, longer = np.sort([self.lengths[queries], self.lengths[candidates]], axis=0)
+        length = longer * np.interp(shorter / longer, list(_BY_CHANCE), list(_BY_CHANCE.values())) / _BY_CHANCE[1]
+        return (1 - super().score(queries, candidates) / length[:, None]).clip(0)
 
 
 def phones_of(collection: Collection) -> list[str]:
