@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ _SOURCES = {
     "metadata": ["title", "video_title"],
 }
 _BATCH_PAIRS = 500_000
+_ANCHORS = 2  # a query's best matches, whose own matches are evidence too
 Pairs = tuple[np.ndarray, np.ndarray]
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,8 @@ class Job:
             chosen = [
                 name for name in offered if usual is None or name in (*usual, *(self.options.get("scores") or ()))
             ]
+            if unused := [name for name in systems if name not in chosen]:
+                log.info("the ranker was not trained on %s, so only the list's pairs are used", some(unused))
         names = [name for name in chosen if isinstance(name, str)]
         if unknown := [name for name in names if name not in (*BUILT_IN, *systems)]:
             raise InputError(f"there is no modality {some(unknown)}; choose from {', '.join([*BUILT_IN, *systems])}")
@@ -82,7 +86,10 @@ class Job:
                 )
         modalities = [built_in(name) for name in BUILT_IN if name in names and name not in systems]
         modalities += [own for own in chosen if not isinstance(own, str)]
-        if not modalities and not names:
+        every = [*(modality.name for modality in modalities), *(name for name in systems if name in names)]
+        if len(set(every)) < len(every) or not all(re.fullmatch(r"[\w-]+", name) for name in every):
+            raise InputError(f"modalities need different names of letters, digits, - and _, not {some(every, 12)}")
+        if not every:
             needed = dict.fromkeys(column for name in usual or BUILT_IN for column in _SOURCES.get(name, []))
             raise InputError(f"there is nothing to compare the tracks by: they need one of {', '.join(needed)}")
         return modalities, {name: system for name, system in systems.items() if name in names}
@@ -119,7 +126,7 @@ class Job:
         scoring = Scoring(self.scorers, self.sample, self.settings.jobs)
         for queries, candidates in self._batches():
             if len(queries):
-                yield scoring.table(queries, candidates, neighbours=neighbours and self.given is None)
+                yield scoring.table(queries, candidates, anchors=_ANCHORS if neighbours and self.given is None else 0)
 
     def _batches(self) -> Iterator[Pairs]:
         if self.given is not None:

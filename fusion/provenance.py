@@ -57,7 +57,8 @@ def unseen_only(covers: np.ndarray, seen: np.ndarray, source: str) -> tuple[np.n
     if left_out and not covers[~seen].any():
         raise InputError(
             f"{source}: a model or ranker was trained on the works of all {left_out} queries, so any figure would "
-            "be inflated. Use other works, or pass --include-seen"
+            "be inflated. Use other works, or pass --include-seen. If these only share their ids with those, "
+            "give the tracks a 'dataset' column"
         )
     return covers * ~seen, left_out
 

@@ -14,7 +14,7 @@ from coverfuse.threads import in_parallel
 
 _CHUNK = 2048  # pairs
 _COSTLY_DEPTH = 10  # a costly scorer sees this many of each query's best candidates
-_ANCHORS, _NEIGHBOUR_DEPTH = 2, 40
+_NEIGHBOUR_DEPTH = 40  # this many of each query's best candidates are tried by way of its anchors
 
 
 class ScorerInContext:
@@ -89,18 +89,16 @@ class Scoring:
             name: [ScorerInContext(name, scorer, sample, jobs) for scorer in own] for name, own in scorers.items()
         }
 
-    def table(self, queries: np.ndarray, candidates: np.ndarray, *, neighbours: bool) -> pd.DataFrame:
+    def table(self, queries: np.ndarray, candidates: np.ndarray, *, anchors: int) -> pd.DataFrame:
         """The candidates table of these pairs, with row numbers for ids.
 
-        With ``neighbours``, ``m@neighbours`` is how much better a pair looks by way of the query's best matches.
+        ``m@neighbours`` is how much better a pair looks by way of the query's ``anchors`` best matches.
         """
         columns = {"query": queries, "candidate": candidates}
         for name in self.modalities:
             columns |= self._modality(name, queries, candidates, costly=True)
-            if neighbours:
-                columns[f"{name}@neighbours"] = self._by_neighbours(
-                    name, queries, candidates, columns[f"{name}@summary"]
-                )
+            summary = columns[f"{name}@summary"]
+            columns[f"{name}@neighbours"] = self._by_neighbours(name, queries, candidates, summary, anchors)
         return pd.DataFrame(columns, copy=False)
 
     def _modality(
@@ -119,14 +117,19 @@ class Scoring:
             weights |= scorer.weights
         return columns | {f"{name}@summary": summarise(columns, weights)}
 
-    def _by_neighbours(self, name: str, queries: np.ndarray, candidates: np.ndarray, summary: np.ndarray) -> np.ndarray:
+    def _by_neighbours(
+        self, name: str, queries: np.ndarray, candidates: np.ndarray, summary: np.ndarray, count: int
+    ) -> np.ndarray:
         """A cover of my cover: a chain through a best match is as strong as its weaker link."""
-        ranks, gains = ranks_within(queries, summary), np.zeros(len(queries), np.float32)
-        for anchor_rank in range(1, _ANCHORS + 1):
+        gains = np.where(np.isnan(summary), summary, 0)
+        if not count:
+            return gains
+        ranks = ranks_within(queries, summary)
+        for anchor_rank in range(1, count + 1):
             anchor_of = np.zeros(queries.max() + 1, int)
             anchor_of[queries[ranks == anchor_rank]] = np.flatnonzero(ranks == anchor_rank)
-            rows = np.flatnonzero((ranks > anchor_rank) & (ranks <= _NEIGHBOUR_DEPTH))
+            rows = np.flatnonzero((ranks > anchor_rank) & (ranks <= _NEIGHBOUR_DEPTH) & ~np.isnan(summary))
             anchors = anchor_of[queries[rows]]
             onward = self._modality(name, candidates[anchors], candidates[rows], costly=False)[f"{name}@summary"]
             gains[rows] = np.fmax(gains[rows], np.minimum(summary[anchors], onward) - summary[rows])
-        return np.where(np.isnan(summary), np.nan, gains)
+        return gains

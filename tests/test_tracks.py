@@ -1,6 +1,7 @@
 """Tracks tables, folders and data sets."""
 
 import json
+import os
 import shutil
 
 import h5py
@@ -80,6 +81,14 @@ def test_file_names_are_titles_only_where_folders_give_no_labels(songs):
     assert "title" not in labelled
     assert loose["title"].tolist() == ["take0", "take1"]
     assert "work" not in loose
+
+
+def test_file_names_of_any_kind(tmp_path, songs):
+    for name in (b"caf\xe9.flac", b"http:-x.FLAC", b"http:-x.wav", b"._hidden.flac"):
+        shutil.copy(songs / "work0/take0.flac", tmp_path / os.fsdecode(name))
+    heard = coverfuse.extract(tmp_path, modalities="audio")
+    assert heard["id"].tolist() == ["caf\ufffd", "http:-x.FLAC", "http:-x.wav"]
+    assert heard["has_audio"].all()
 
 
 def test_covers80_counts_only_its_lists_and_has_no_titles(tmp_path, songs):

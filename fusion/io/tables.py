@@ -151,7 +151,7 @@ def as_text(values: pd.Series) -> pd.Series:
     text = values.astype("str").str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    return text.mask(text == "")
+    return text.mask(empty) if (empty := text == "").any() else text
 
 
 def parse_numbers(values: pd.Series, separator: str = ",") -> tuple[pd.Series, pd.Series]:
@@ -175,13 +175,8 @@ def as_numbers(table: pd.DataFrame, column: str) -> pd.Series:
 
 def parse_flags(values: pd.Series) -> pd.Series:
     """True or False for yes and no in their usual spellings; missing for anything else."""
-    return (
-        as_text(values)
-        .str.lower()
-        .map(_FLAGS)
-        .fillna(parse_numbers(values)[0].map({1: True, 0: False}))
-        .astype("boolean")
-    )
+    numbers = parse_numbers(values)[0]
+    return as_text(values).str.lower().map(_FLAGS).astype("boolean").mask(numbers.isin([0, 1]), numbers == 1)
 
 
 def as_flags(table: pd.DataFrame, column: str) -> pd.Series:

@@ -15,7 +15,7 @@ from coverfuse.labels import is_candidate, is_query
 MOST_TRACKS = 5_000_000
 _LONGEST = {"lyrics": 100_000, "phonemes": 200_000, "description": 20_000, "keywords": 20_000}  # characters
 _LONGEST_LINE = 2_000
-_LINES = ("id", "work", "dataset", "role", "title", "video_title", "artist", "channel", "language", "audio")
+_LINES = ("id", "work", "dataset", "role", "title", "video_title", "artist", "channel", "language")
 CONTENT = (
     "audio",
     "chroma",
@@ -107,7 +107,7 @@ def _check(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     empty = table[table.columns.intersection(["work", *CONTENT])].isna().all(axis=1)
     table = table[~(empty & (table["id"].str.lower() == "total"))]  # a spreadsheet's last row
     refuse(table, table["id"].duplicated(), "is there twice", "id")
-    for column in table.columns.intersection(["id", "work", "audio"]):
+    for column in table.columns.intersection(["id", "work", "title"]):
         refuse(table, table[column].str.contains("\n"), "runs over several lines: is a quote left open?", column)
     for column in table.columns.intersection(["audio", "chroma"]):
         table[column] = pd.Series([_source(value, folder) for value in table[column]], table.index, object)
