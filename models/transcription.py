@@ -41,9 +41,6 @@ class _Decoder:
             x = decoder_block(block, x, (keys[:, :, : now.stop], values[:, :, : now.stop]), self.states, None)
         return normalise(self.network.ln, x)[:, 0]
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        return (hidden @ self.network.token_embedding.weight.T).float()
-
     def keep(self, rows: Tensor) -> None:
         self.states = self.states[rows]
         self.past = [(keys[rows], values[rows]) for keys, values in self.past]
@@ -55,7 +52,7 @@ def transcribe(whisper: Whisper, states: Tensor, language: str | None = None) ->
     tokenizer, count = whisper.tokenizer, len(states)
     decoder = _Decoder(whisper, states)
     hidden = decoder.step(torch.full((count,), tokenizer.sot, device=states.device))
-    opening = decoder.logits(hidden).softmax(1)
+    opening = whisper.logits(hidden).float().softmax(1)
     no_speech = opening[:, tokenizer.no_speech].tolist()
     if not whisper.multilingual:
         language = "en"
@@ -71,7 +68,7 @@ def transcribe(whisper: Whisper, states: Tensor, language: str | None = None) ->
     log_probability, embedding = np.zeros(count), np.zeros((count, hidden.shape[1]), np.float32)
     rows, live = np.arange(count), np.ones(count, bool)
     for position in range(MOST_TOKENS):
-        logits = decoder.logits(hidden) + banned
+        logits = whisper.logits(hidden).float() + banned
         if position == 0:
             logits[:, [*tokenizer.encode(" "), tokenizer.eot]] = -torch.inf
         best, tokens = logits.log_softmax(1).max(1)

@@ -4,6 +4,7 @@ The layers are openai-whisper's. The forward pass is ours, because its own hides
 computes normalisation in float32, and keeps decoding rows that have finished.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from whisper.audio import HOP_LENGTH, N_FFT, N_SAMPLES, mel_filters
 from whisper.tokenizer import get_tokenizer
 
 from coverfuse.models.devices import inference_dtype
+from coverfuse.models.packing import PackedLinear, can_pack, pack_layers
 from coverfuse.models.whisper_files import read_whisper
 
 MULTILINGUAL_VOCABULARY = 51865
@@ -39,6 +41,10 @@ class Whisper:
         network.to(device, self.dtype)
         self.encoder: Any = network["encoder"]
         self.decoder: Any = network["decoder"]
+        self.logits: Callable[[Tensor], Tensor] = lambda hidden: hidden @ self.decoder.token_embedding.weight.T
+        if dtype is None and self.dtype == torch.float32 and can_pack():
+            pack_layers(network, keep=("cross_attn.key", "cross_attn.value"))  # see attend_to_audio
+            self.logits = PackedLinear(self.decoder.token_embedding.weight, None)
         self.multilingual = self.dims.n_vocab >= MULTILINGUAL_VOCABULARY
         languages = self.dims.n_vocab - 51765 - self.multilingual
         self.tokenizer = get_tokenizer(self.multilingual, num_languages=languages)
