@@ -42,8 +42,7 @@ def report(job, ours, **peers):
 def alignment():
     import essentia.standard as essentia
 
-    from coverfuse.features.audio.chroma import unit_frames
-    from coverfuse.features.audio.qmax import qmax_dmax
+    from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 
     tracks = (np.load(file) for file in sorted((DATA / "youtube-covers/chroma").glob("*.npy")))
     a, b = [track[:490].astype(np.float32) / 255 for track in tracks if len(track) >= 490][:2]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from coverfuse.features.collection import Collection, Request
+from coverfuse.features.collection import Collection, Representation, Request
 
 CLIP_SECONDS = 75  # a shorter query is told where it matched
 
@@ -31,7 +31,8 @@ class Scorer(ABC):
     present: np.ndarray  # for each track, whether it can be compared; others are never asked about
     symmetric = True  # whether swapping query and candidate leaves the scores as they are
     clips: np.ndarray | None = None  # if it can ``locate``: for each track, whether it is a short clip
-    costly = False  # whether to score only the pairs that the other features rank highest
+    slow = False  # whether, in a large catalogue, to score only the pairs that the other features rank highest
+    costly = False  # whether to do so always, and to take its context from its typical values
     reach = 1.0  # how many neighbours it proposes, relative to other scorers
 
     @abstractmethod
@@ -67,3 +68,24 @@ class Modality(ABC):
     @abstractmethod
     def scorers(self, collection: Collection) -> list[Scorer]:
         """Represent every track, and return what compares them."""
+
+
+class Indexable(Modality):
+    """A modality that compares tracks by their arrays alone, which an index can therefore keep."""
+
+    @abstractmethod
+    def represent(self, collection: Collection) -> Representation:
+        """Each track's arrays, which may depend on other tracks only through ``collection.statistics``."""
+
+    @abstractmethod
+    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
+        """The scorers of these arrays. The collection is there for its models."""
+
+    def represented(self, collection: Collection) -> Representation:
+        """``represent``, unless the collection has the result already."""
+        if self.name not in collection.representations:
+            collection.representations[self.name] = self.represent(collection)
+        return collection.representations[self.name]
+
+    def scorers(self, collection: Collection) -> list[Scorer]:
+        return self.compare(self.represented(collection), collection)

@@ -1,5 +1,6 @@
 """Audio files to mono samples, through the FFmpeg that PyAV brings."""
 
+import array
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,21 +32,20 @@ def read_tags(path: str | Path) -> dict[str, str]:
 
 def decode(path: str | Path) -> np.ndarray:
     """The first audio stream as mono float32 at ``RATE``."""
-    pieces, length = [], 0
+    samples = array.array("f")  # grows in place, so a long recording is never held twice
     try:
         with open_audio(path) as container:
             if not container.streams.audio:
                 raise UnreadableFileError(f"{path}: there is no audio in it")
             for piece in _mono_pieces(container):
-                pieces.append(piece)
-                length += len(piece)
-                if max(length / RATE, (container.duration or 0) / av.time_base) > LONGEST_HOURS * 3600:
+                samples.frombytes(np.nan_to_num(piece, copy=False, posinf=0, neginf=0).tobytes())
+                if max(len(samples) / RATE, (container.duration or 0) / av.time_base) > LONGEST_HOURS * 3600:
                     raise UnreadableFileError(f"{path}: longer than the limit of {LONGEST_HOURS} hours; split it")
     except av.FFmpegError as error:
         raise UnreadableFileError(f"{path}: cannot be read as audio ({error.strerror})") from error
-    if not length:
+    if not samples:
         raise UnreadableFileError(f"{path}: there is no audio in it")
-    return np.nan_to_num(np.concatenate(pieces), copy=False, posinf=0, neginf=0)
+    return np.frombuffer(samples, np.float32)
 
 
 def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from coverfuse.errors import InputError
 from coverfuse.features.collection import (
+    NETWORK,
     Arrays,
     Cache,
     Collection,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from coverfuse.features.listening import Listener
     from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
 
-CPU_WHISPER, GPU_WHISPER = "openai/whisper-base", "openai/whisper-small"
+WHISPER = "openai/whisper-base"
 _VERSION = 1  # of the windowing, decoding and cleaning
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,6 @@ class Hearing:
 
     def __init__(self, collection: Collection):
         self.collection, self.settings = collection, collection.settings
-        self._lock = threading.Lock()  # a network already uses every core
 
     @classmethod
     def of(cls, collection: Collection) -> "Hearing":
@@ -47,7 +47,7 @@ class Hearing:
     def whisper(self) -> Model:
         own_head = self.settings.models.get("phonemes")
         name = self.settings.whisper or (own_head and read_card(own_head)["whisper"])
-        return find_model(name or default_whisper(self.settings.device), self.collection.cache)
+        return find_model(name or WHISPER, self.collection.cache)
 
     @functools.cached_property
     def head(self) -> Model | None:
@@ -67,54 +67,69 @@ class Hearing:
         if not rows.any():
             return []
         self.collection.models[f"{modality}.whisper"] = self.whisper
-        return [Request("transcript", self._versions(), rows, self._transcript, hint="language")]
+        return [Request("transcript", self._versions(), rows, self._ears().transcript, hint="language")]
 
     def phones(self, rows: np.ndarray) -> list[Request]:
         """The request for ``phones``: from the user's recogniser, else the head, else by way of a transcript."""
         if rows.any() and self.settings.recogniser:
             model = self.collection.use_model("phonemes.recogniser", self.settings.recogniser)
-            return [Request("phones", [model.digest, *self._versions()], rows, self._recognised, hint="language")]
+            versions = [model.digest, *self._versions()]
+            return [Request("phones", versions, rows, self._ears(model).phones, hint="language")]
         if rows.any() and self.head:
             self.collection.models["phonemes.recogniser"] = self.head
-            return [Request("phones", self._versions(), rows, lambda recording: self._hear(recording)["phones"])]
+            return [Request("phones", self._versions(), rows, self._ears().phones)]
         return self.transcripts("phonemes", rows)
 
     def _versions(self) -> list[object]:
         return [_VERSION, self.whisper.digest, self.head and self.head.digest]
 
-    def _transcript(self, recording: Recording) -> Arrays:
+    def _ears(self, recogniser: Model | None = None) -> "Ears":
+        return Ears(self.whisper, self.head, recogniser, self.settings.device)
+
+
+@dataclass(frozen=True)
+class Ears:
+    """The models that hear a recording. Each process loads them once, when it first needs them."""
+
+    whisper: Model
+    head: Model | None
+    recogniser: Model | None
+    device: str
+
+    def transcript(self, recording: Recording) -> Arrays:
         return self._hear(recording)["transcript"]
 
-    def _recognised(self, recording: Recording) -> Arrays:
-        singing = self._hear(recording)["phones"]["singing"] if self.head else None
-        with self._lock:
-            return self._recogniser.recognise(recording.samples, singing, recording.track.get("language"))
+    def phones(self, recording: Recording) -> Arrays:
+        if self.recogniser is None:
+            return self._hear(recording)["phones"]
+        samples, singing = recording.samples, self._hear(recording)["phones"]["singing"] if self.head else None
+        with NETWORK:
+            return _recogniser(self.recogniser, self.device).recognise(
+                samples, singing, recording.track.get("language")
+            )
 
     def _hear(self, recording: Recording) -> dict[str, Arrays]:
         if "heard" not in recording.shared:
             samples, words = recording.samples, "transcript" in recording.wanted
-            with self._lock:
-                heard = self._listener.listen(samples, words=words, language=recording.track.get("language"))
+            with NETWORK:
+                listener = _listener(self.whisper, self.head, self.device)
+                heard = listener.listen(samples, words=words, language=recording.track.get("language"))
             recording.shared["heard"] = heard
         return recording.shared["heard"]
 
-    @functools.cached_property
-    def _listener(self) -> "Listener":
-        from coverfuse.features.listening import Listener
 
-        return Listener(self.whisper.path, self.head.path if self.head else None, self.settings.device)
+@functools.lru_cache(maxsize=1)
+def _listener(whisper: Model, head: Model | None, device: str) -> "Listener":
+    from coverfuse.features.listening import Listener
 
-    @functools.cached_property
-    def _recogniser(self) -> "CtcRecogniser":
-        from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
-
-        return CtcRecogniser(self.collection.models["phonemes.recogniser"].path, self.settings.device)
+    return Listener(whisper.local_path(), head.path if head else None, device)
 
 
-def default_whisper(device: str) -> str:
-    from coverfuse.models.devices import pick_device
+@functools.lru_cache(maxsize=1)
+def _recogniser(model: Model, device: str) -> "CtcRecogniser":
+    from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
 
-    return CPU_WHISPER if pick_device(device).type == "cpu" else GPU_WHISPER
+    return CtcRecogniser(model.local_path(), device)
 
 
 def fitting_head(whisper: Model, cache: Cache, folder: Path | None = None) -> Model | None:

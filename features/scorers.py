@@ -1,12 +1,13 @@
 """Scorers for the common representations: vectors, bags of n-grams, strings, and sequences of vectors."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from rapidfuzz import process
-from scipy import sparse
 
+from coverfuse.features.bags import Postings, as_matrix
 from coverfuse.features.base import Feature, Scorer
 
 
@@ -15,58 +16,54 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
 
 
-class Cosine(Scorer):
+def presence(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
+    return np.array([array is not None and len(array) > 0 for array in arrays])
+
+
+def stack_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
+    """One unit row for each track, flattened; zeros if it has none."""
+    blank = np.zeros(next((vector.size for vector in vectors if vector is not None), 1), np.float32)
+    return unit_rows(np.stack([blank if vector is None else vector.ravel() for vector in vectors]))
+
+
+class Dense(Scorer):
+    """A scorer that finds neighbours by one unit vector for each track."""
+
+    vectors: np.ndarray
+
+    def probes(self, queries: np.ndarray) -> np.ndarray:
+        """(ways, queries, width): the vectors to search with. A track is as near as it is to the nearest."""
+        return self.vectors[queries][None]
+
+    def search(self, queries: np.ndarray) -> np.ndarray:
+        return functools.reduce(np.maximum, (probes @ self.vectors.T for probes in self.probes(queries)))
+
+
+class Cosine(Dense):
     """Cosine of one vector for each track (None if it has none)."""
 
     def __init__(self, feature: Feature, vectors: Sequence[np.ndarray | None]):
-        self.features = (feature,)
-        self.present = np.array([vector is not None for vector in vectors])
-        blank = np.zeros(next((len(vector) for vector in vectors if vector is not None), 1), np.float32)
-        self.vectors = unit_rows(np.stack([blank if vector is None else vector for vector in vectors]))
+        self.features, self.present, self.vectors = (feature,), presence(vectors), stack_vectors(vectors)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return np.einsum("pd,pd->p", self.vectors[queries], self.vectors[candidates])[:, None]
 
-    def search(self, queries: np.ndarray) -> np.ndarray:
-        return self.vectors[queries] @ self.vectors.T
-
 
 class TfIdf(Scorer):
-    """Cosine of term counts (tracks, terms), damped and weighted by the terms' rarity in the catalogue."""
+    """Cosine of the bags that ``bags.tf_idf`` makes."""
 
-    def __init__(self, feature: Feature, counts: sparse.csr_matrix, catalogue: np.ndarray):
-        self.features = (feature,)
-        self.present = np.diff(counts.indptr) > 0
-        terms, columns = np.unique(counts.indices, return_inverse=True)
-        tracks_with = np.bincount(columns, np.repeat(catalogue, np.diff(counts.indptr)), len(terms))
-        rarity = np.log((2 + (catalogue & self.present).sum()) / (1 + tracks_with)) + 0.5
-        weights = np.where(counts.data > 1, 1 + np.log(counts.data), counts.data) * rarity[columns]
-        rows = np.repeat(np.arange(len(self.present)), np.diff(counts.indptr))
-        weights = (weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)
-        self.vectors = sparse.csr_matrix((weights, columns, counts.indptr), (len(self.present), len(terms)))
-        self.postings = self.vectors.T.tocsr()
+    def __init__(self, feature: Feature, bags: Sequence[np.ndarray | None]):
+        self.features, self.present, self.bags = (feature,), presence(bags), as_matrix(bags)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return np.asarray(self.vectors[queries].multiply(self.vectors[candidates]).sum(1))
+        return np.asarray(self.bags[queries].multiply(self.bags[candidates]).sum(1))
 
     def search(self, queries: np.ndarray) -> np.ndarray:
-        return (self.vectors[queries] @ self.postings).toarray()
+        return self.postings.cosines(self.bags[queries], len(self.present))
 
-
-def count_terms(documents: Sequence[Sequence[str]], weights: Sequence[float] | None = None) -> sparse.csr_matrix:
-    """The counts that ``TfIdf`` takes, from each track's list of terms and, if given, every term's weight."""
-    numbers: dict[str, int] = {}
-    numbered = [np.array([numbers.setdefault(term, len(numbers)) for term in terms], int) for terms in documents]
-    return count_numbers(numbered, weights)
-
-
-def count_numbers(documents: Sequence[np.ndarray], weights: Sequence[float] | None = None) -> sparse.csr_matrix:
-    """The counts that ``TfIdf`` takes, from each track's array of term numbers."""
-    terms, starts = np.concatenate(documents), np.cumsum([0, *map(len, documents)])
-    shape = (len(documents), terms.max(initial=0) + 1)
-    counts = sparse.csr_matrix((np.ones(len(terms)) if weights is None else weights, terms, starts), shape)
-    counts.sum_duplicates()
-    return counts
+    @functools.cached_property
+    def postings(self) -> Postings:
+        return Postings.of(self.bags)
 
 
 class Strings(Scorer):
@@ -82,17 +79,15 @@ class Strings(Scorer):
         return self.scale * process.cpdist(*pairs, scorer=self.scorer, dtype=np.float32)[:, None]
 
 
-class MaxMean(Scorer):
+class MaxMean(Dense):
     """For each of the query's segments the best cosine among the candidate's, averaged (Du et al. 2024)."""
 
     symmetric = False
 
     def __init__(self, feature: Feature, segments: Sequence[np.ndarray | None]):
-        self.features = (feature,)
-        self.present = np.array([track is not None and len(track) > 0 for track in segments])
+        self.features, self.present = (feature,), presence(segments)
         self.segments = [np.zeros((0, 0)) if track is None else unit_rows(track) for track in segments]
-        means = [track.mean(0) if len(track) else None for track in self.segments]
-        self.means = Cosine(feature, means)
+        self.vectors = stack_vectors([track.mean(0) if len(track) else None for track in self.segments])
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         scores = np.empty((len(queries), 1), np.float32)
@@ -104,10 +99,9 @@ class MaxMean(Scorer):
             scores[pairs, 0] = np.maximum.reduceat(cosines, starts, axis=1).mean(0)
         return scores
 
-    def search(self, queries: np.ndarray) -> np.ndarray:
-        return self.means.search(queries)
 
-
-def join_ragged(sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Sequences end to end, as kernels take them, and where each starts (with the end of the last)."""
-    return np.concatenate(sequences), np.cumsum([0, *map(len, sequences)])
+def join_ragged(arrays: Sequence[np.ndarray | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Arrays end to end, as kernels take them, and where each starts (with the end of the last)."""
+    filled = [array for array in arrays if array is not None and len(array)]
+    starts = np.cumsum([0, *(0 if array is None else len(array) for array in arrays)])
+    return np.concatenate(filled or [np.zeros(0)]), starts

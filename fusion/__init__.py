@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from coverfuse.commands.evaluate import evaluate as evaluate
     from coverfuse.commands.extract import extract as extract
     from coverfuse.commands.finetune import finetune as finetune
+    from coverfuse.commands.index import index as index
     from coverfuse.commands.rank import rank as rank
     from coverfuse.commands.rank import rerank as rerank
     from coverfuse.commands.train import score as score
@@ -29,7 +30,7 @@ __version__ = "0.1.0"
 _HOMES = {
     **{
         name: f"commands.{name}"
-        for name in ("ablate", "compare", "demo", "evaluate", "extract", "finetune", "rank", "train")
+        for name in ("ablate", "compare", "demo", "evaluate", "extract", "finetune", "index", "rank", "train")
     },
     **dict.fromkeys(("InputError", "SkippedFileWarning"), "errors"),
     **dict.fromkeys(("Feature", "Modality", "Scorer"), "features.base"),

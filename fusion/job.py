@@ -1,6 +1,7 @@
 """The pipeline from inputs to candidates tables: extract, represent, shortlist and score."""
 
 import functools
+import itertools
 import logging
 import re
 from collections.abc import Iterator, Sequence
@@ -19,9 +20,10 @@ from coverfuse.io.pairs import MOST_PAIRS
 from coverfuse.labels import is_candidate, is_query
 from coverfuse.options import BUILT_IN, Options, asked_modalities, built_in, read_settings
 from coverfuse.provenance import seen_in_training
-from coverfuse.scoring import Scoring
-from coverfuse.shortlist import DEPTH, nearest, shortlist
+from coverfuse.scoring import Plan, Scoring
+from coverfuse.shortlist import DEPTH, is_large, nearest, shortlist
 from coverfuse.store import Store
+from coverfuse.workers import workers_for
 
 # The columns that each of our modalities can work from.
 _SOURCES = {
@@ -36,6 +38,11 @@ Pairs = tuple[np.ndarray, np.ndarray]
 log = logging.getLogger(__name__)
 
 
+def has_modality(tracks: pd.DataFrame, modality: str) -> np.ndarray:
+    """For each track, whether it has anything that the modality works from."""
+    return tracks[tracks.columns.intersection(_SOURCES.get(modality, ["id"]))].notna().any(axis=1).to_numpy()
+
+
 class Job:
     """One command's work on one set of inputs.
 
@@ -48,23 +55,25 @@ class Job:
     ):
         self.inputs, self.options, self.depth = inputs, options, depth
         self.settings, self.store = read_settings(options), Store(options.get("store"))
-        self.asked = asked_modalities(options)
+        self.workers, self.asked = workers_for(self.settings), asked_modalities(options)
         self.modalities, self.systems = self._choose(usual)
         self.given = self._given_pairs()
         catalogue = is_candidate(inputs.tracks)
         self.catalogue_size = int(catalogue.sum())
+        self.thrifty = depth is not None and self.given is None and is_large(self.catalogue_size)
         samples = [np.flatnonzero(catalogue & self._has(m.name))[:SAMPLE_SIZE] for m in self.modalities]
         self.sample = np.unique(np.concatenate([np.flatnonzero(catalogue)[:SAMPLE_SIZE], *samples]))
         # Only the tracks that will be scored keep their content, so only those are extracted.
         used = np.arange(len(catalogue)) if self.given is None else np.concatenate([*self.given, self.sample])
         used = np.isin(np.arange(len(catalogue)), used)
         content = inputs.tracks.reset_index(drop=True)
-        self.collection = Collection(content[used].reindex(content.index), catalogue & used, self.settings, self.store)
+        self.collection = Collection(
+            content[used].reindex(content.index), catalogue & used, self.settings, self.store, self.workers
+        )
         self.requests = [request for modality in self.modalities for request in modality.requests(self.collection)]
 
     def _has(self, modality: str) -> np.ndarray:
-        tracks = self.inputs.tracks
-        return tracks[tracks.columns.intersection(_SOURCES.get(modality, ["id"]))].notna().any(axis=1).to_numpy()
+        return has_modality(self.inputs.tracks, modality)
 
     def _choose(self, usual: Sequence[str] | None) -> tuple[list[Modality], dict[str, Scorer]]:
         systems = {system.name: system for system in self.inputs.systems}
@@ -123,10 +132,26 @@ class Job:
         """Candidates tables, each with the whole lists of some queries and with rows for ids."""
         if not self.scorers:
             raise InputError(f"no track has anything to compare by in {', '.join(m.name for m in self.modalities)}")
-        scoring = Scoring(self.scorers, self.sample, self.settings.jobs)
-        for queries, candidates in self._batches():
-            if len(queries):
-                yield scoring.table(queries, candidates, anchors=_ANCHORS if neighbours and self.given is None else 0)
+        batches = (pairs for pairs in self._batches() if len(pairs[0]))
+        first = list(itertools.islice(batches, 2))
+        # A few queries need the context of their own candidates only.
+        scoring = self.scoring(np.concatenate(first[0]) if len(first) == 1 else np.arange(len(self.collection)))
+        for queries, candidates in itertools.chain(first, batches):
+            yield scoring.table(queries, candidates, anchors=_ANCHORS if neighbours and self.given is None else 0)
+
+    def scoring(self, rows: np.ndarray) -> Scoring:
+        """The scorers, with the context of these rows."""
+        plan = Plan(self.sample, rows, self.known_context, self.thrifty, self.workers, self.settings.jobs)
+        return Scoring(self.scorers, plan)
+
+    def known_context(self, feature: str) -> list[np.ndarray | None]:
+        """The first tracks' scores against the sample, where an index has them."""
+        return []
+
+    def usable(self) -> np.ndarray:
+        """For each track, whether any scorer can compare it."""
+        present = [scorer.present for scorers in self.scorers.values() for scorer in scorers]
+        return np.any([np.zeros(len(self.collection), bool), *present], axis=0)
 
     def _batches(self) -> Iterator[Pairs]:
         if self.given is not None:
@@ -135,8 +160,7 @@ class Job:
             yield from zip(np.split(queries, cuts), np.split(candidates, cuts), strict=True)
             return
         scorers = [scorer for own in self.scorers.values() for scorer in own]
-        usable = np.any([scorer.present for scorer in scorers], axis=0)
-        usable |= ~np.isin(np.arange(len(usable)), list(self.skipped))
+        usable = self.usable() | ~np.isin(np.arange(len(self.collection)), list(self.skipped))
         queries, catalogue = (
             np.flatnonzero(is_query(self.inputs.tracks) & usable),
             is_candidate(self.inputs.tracks) & usable,
@@ -151,10 +175,12 @@ class Job:
         """The models behind the features, by role. Some are known only once there are ``scorers``."""
         return {role: {"name": model.name, "digest": model.digest} for role, model in self.collection.models.items()}
 
+    def training_records(self) -> list[dict[str, Any]]:
+        self.scorers  # noqa: B018 - some models are known only now
+        return [model.card.get("trained_on", {}) for model in self.collection.models.values()]
+
     def seen(self, *records: dict[str, Any]) -> np.ndarray:
         """For each track, whether its work was in the training of a model in use, or in these records."""
-        self.scorers  # noqa: B018 - some models are known only now
-        own = [model.card.get("trained_on", {}) for model in self.collection.models.values()]
         tracks = self.inputs.tracks.reset_index(drop=True)
         known = self.collection.tracks.assign(**{c: tracks[c] for c in ("work", "dataset") if c in tracks})
-        return seen_in_training(known, [*own, *records], self.store)
+        return seen_in_training(known, [*self.training_records(), *records], self.store)

@@ -19,7 +19,7 @@ MODEL_KINDS = ("phonemes", "chroma", "xcover", "titles", "pairs", "lyrics")
 
 
 class Options(TypedDict, total=False):
-    """Keyword arguments of ``extract``, ``rank``, ``rerank``, ``train``, ``ablate`` and ``compare``."""
+    """Keyword arguments of ``extract``, ``index``, ``rank``, ``rerank``, ``train``, ``ablate`` and ``compare``."""
 
     modalities: str | Sequence[str | Modality] | None  # names, or objects for a user's own; default: all
     scores: Mapping[str, Source] | None  # other systems' scores, by name
@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     store: str | Path | None
     device: str
     jobs: int | None  # threads; default: every core
+    ray: str | None  # the address of a Ray cluster, to extract and score on
 
 
 def read_settings(options: Options) -> Settings:
@@ -51,6 +52,7 @@ def read_settings(options: Options) -> Settings:
     return Settings(
         device=options.get("device", "auto"),
         jobs=jobs or joblib.cpu_count(),
+        ray=options.get("ray"),
         whisper=str(options.get("whisper") or "") or None,
         recogniser=str(recogniser or "") or None,
         models=models,

@@ -113,7 +113,7 @@ class Ranker(BaseEstimator):
 
     def save(self, folder: str | Path) -> None:
         trees = self.fusion_.trees.model_to_string() if self.fusion_.trees else ""
-        with writing_model(Path(folder)) as staging:
+        with writing_model(Path(folder), "ranker") as staging:
             (staging / _TREES).write_bytes(trees.encode())
             write_card(
                 staging,

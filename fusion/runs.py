@@ -33,7 +33,14 @@ def load_ranker(ranker: "Ranker | str | Path | None") -> "Ranker | None":
     return Ranker.load(ranker)
 
 
-def default_ranker(job: Job) -> "Ranker | None":
+def ranker_for(job: Job, ranker: "Ranker | str | Path | None") -> "Ranker | None":
+    """The user's ranker, checked against the job; or else the default one. None means training-free fusion."""
+    if chosen := load_ranker(ranker):
+        _check_fit(chosen, job)
+    return _default_ranker(job) if ranker is None else chosen
+
+
+def _default_ranker(job: Job) -> "Ranker | None":
     """The bundled ranker, unless the job has scores or models that it never saw."""
     strangers = [name for name in job.scorers if name not in BUILT_IN or name in job.systems]
     strangers += [f"your {kind} model" for kind in job.settings.models if kind != "phonemes"]
@@ -43,7 +50,7 @@ def default_ranker(job: Job) -> "Ranker | None":
     return load_ranker(BUNDLED / "ranker")
 
 
-def check_fit(ranker: "Ranker", job: Job) -> None:
+def _check_fit(ranker: "Ranker", job: Job) -> None:
     """Refuse a job whose features would not mean what they meant in the ranker's training."""
     known, used = list(ranker.fusion_.weights), [*(modality.name for modality in job.modalities), *job.systems]
     if unknown := [name for name in used if name not in known]:

@@ -12,12 +12,16 @@ DEPTH = 100  # neighbours from each scorer, at least
 _BLOCK_CELLS = 2_000_000
 
 
+def is_large(candidates: int) -> bool:
+    return candidates > SEARCHED_IN_FULL
+
+
 def shortlist(
     scorers: Sequence[Scorer], queries: np.ndarray, catalogue: np.ndarray, depth: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs, sorted by query. ``catalogue`` marks the candidates; with no ``depth``, all of them are listed."""
     size, everyone = len(catalogue), np.flatnonzero(catalogue)
-    in_full = depth is None or len(everyone) <= max(SEARCHED_IN_FULL, depth)
+    in_full = depth is None or len(everyone) <= depth or not is_large(len(everyone))
     found = [] if in_full or depth is None else [nearest(scorer, queries, catalogue, depth) for scorer in scorers]
     proposals = [pairs for pairs in found if pairs is not None]
     # A query for which nothing can be proposed still gets a list, so that it counts against us.

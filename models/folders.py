@@ -1,6 +1,8 @@
 """The folder of a trained model or ranker: ``model.json`` says what it is and what it was trained on."""
 
+import contextlib
 import json
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +14,26 @@ if TYPE_CHECKING:
 FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
+WORK = ".unfinished"  # inside the folder: checkpoints, and a model while it is written
+READY = f"{WORK}/ready"  # a model that is complete, but not yet in its place
+
+
+def move_into_place(folder: Path) -> None:
+    """Finish a save. Readers do so too, so a save that was killed halfway leaves no mix of two models."""
+    with contextlib.suppress(FileNotFoundError):  # another process is doing the same
+        for file in sorted((folder / READY).rglob("*"), key=lambda file: file.name == CARD):
+            if file.is_file():
+                target = folder / file.relative_to(folder / READY)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+        if (folder / READY).exists():
+            shutil.rmtree(folder / READY)
 
 
 def read_card(folder: Path, kind: str | None = None) -> dict[str, Any]:
     """The folder's ``model.json``, checked for its format and, if given, its kind."""
     try:
+        move_into_place(folder)
         card = json.loads((folder / CARD).read_bytes())
         version, found = int(card["format"]), card["kind"]
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -24,7 +41,7 @@ def read_card(folder: Path, kind: str | None = None) -> dict[str, Any]:
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, from a newer coverfuse: upgrade to read it")
     if kind not in (None, found):
-        raise InputError(f"{folder} holds a {found} model, not a {kind}")
+        raise InputError(f"{folder} holds a model of the kind {found}, not {kind}")
     return dict(card)
 
 

@@ -44,7 +44,7 @@ class Whisper:
         self.logits: Callable[[Tensor], Tensor] = lambda hidden: hidden @ self.decoder.token_embedding.weight.T
         if dtype is None and self.dtype == torch.float32 and can_pack():
             pack_layers(network, keep=("cross_attn.key", "cross_attn.value"))  # see attend_to_audio
-            self.logits = PackedLinear(self.decoder.token_embedding.weight, None)
+            self.logits = PackedLinear(self.decoder.get_parameter("token_embedding.weight"), None)
         self.multilingual = self.dims.n_vocab >= MULTILINGUAL_VOCABULARY
         languages = self.dims.n_vocab - 51765 - self.multilingual
         self.tokenizer = get_tokenizer(self.multilingual, num_languages=languages)

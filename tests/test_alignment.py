@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from coverfuse.features.alignment import CEILING, align
 from coverfuse.features.audio import qmax
-from coverfuse.features.audio.chroma import unit_frames
+from coverfuse.features.audio.qmax import unit_frames
 from coverfuse.features.base import Feature
 from coverfuse.features.scorers import MaxMean
 from coverfuse.models.metric_learning import max_mean

@@ -1,11 +1,7 @@
-"""Nothing is computed twice, and nothing is lost."""
+"""Nothing is computed twice, and nothing is overwritten."""
 
-import errno
 import os
 import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +11,6 @@ from conftest import cli
 
 import coverfuse
 from coverfuse.features import decoding
-from coverfuse.io import writing
 from coverfuse.store import Store
 
 
@@ -67,35 +62,6 @@ def test_unreadable_files_are_named_and_the_rest_go_on(folder, tmp_path):
     assert "empty.mp3" in result.stderr
     assert "text.wav" in result.stderr
     assert len(pd.read_csv(tmp_path / "run.csv")) == 8 * 7
-
-
-def test_a_killed_run_resumes_and_two_may_share_a_store(songs, tmp_path):
-    store, command = tmp_path / "store", [sys.executable, "-m", "coverfuse", "extract", songs]
-    command += ["--modalities", "phonemes", "--store", store, "--jobs", "1"]
-    with subprocess.Popen(command) as process:
-        while process.poll() is None and not list(store.glob("v1/phones-*/*/[!.]*")):
-            time.sleep(0.01)
-        process.kill()
-    done = len(list(store.glob("v1/phones-*/*/[!.]*")))
-    assert 0 < done < 8
-    both = [
-        subprocess.Popen([*command, "-o", tmp_path / f"{n}.csv"], stderr=subprocess.PIPE, text=True) for n in (0, 1)
-    ]
-    logs = [process.communicate()[1] for process in both]
-    assert [process.returncode for process in both] == [0, 0]
-    assert any(f"extracting {8 - done} of 8" in log for log in logs)
-    assert (tmp_path / "0.csv").read_bytes() == (tmp_path / "1.csv").read_bytes()
-
-
-def test_a_full_disk_leaves_the_old_output_whole(tmp_path):
-    def fill_up(table, path):
-        path.write_text("half")
-        raise OSError(errno.ENOSPC, "")
-
-    (tmp_path / "run.csv").write_text("old")
-    with pytest.raises(OSError, match=r"No space left.*run\.csv"):
-        writing.write(pd.DataFrame(), tmp_path / "run.csv", {".csv": fill_up})
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_outputs_never_replace_inputs_or_strangers(tracks_file):

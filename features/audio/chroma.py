@@ -71,10 +71,3 @@ def _resample(chroma: np.ndarray, rate: float) -> np.ndarray:
 def _to_bytes(chroma: np.ndarray) -> np.ndarray:
     peak = chroma.max(1, keepdims=True)
     return np.ascontiguousarray(np.round(255 * chroma / np.where(peak > 0, peak, 1)), np.uint8)
-
-
-def unit_frames(chroma: np.ndarray) -> np.ndarray:
-    """Frames for alignment: centred and of length 1, so that a dot product is a correlation."""
-    frames = chroma.astype(np.float32)
-    frames -= frames.mean(1, keepdims=True)
-    return frames / np.linalg.norm(frames, axis=1, keepdims=True).clip(1e-3)

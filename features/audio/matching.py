@@ -1,4 +1,4 @@
-"""The audio modality's scorer: the encoder finds the transposition, then everything is compared at it."""
+"""The audio modality's scorers: the encoder finds the transposition, then everything is compared at it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,44 +7,35 @@ import numpy as np
 from numpy import float32
 
 from coverfuse.features.alignment import align, kernel
-from coverfuse.features.audio.chroma import FRAME_RATE, unit_frames
-from coverfuse.features.audio.qmax import qmax_dmax
+from coverfuse.features.audio.chroma import FRAME_RATE
+from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
-from coverfuse.features.collection import Arrays
-from coverfuse.features.scorers import join_ragged
+from coverfuse.features.scorers import Dense, join_ragged, presence, stack_vectors
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
 _LIKE = 0.2  # the cosine above which two learned frames add to a path
 
 
-class AudioScorer(Scorer):
-    """Compares chroma and what the encoder made of it: ``whole`` (12, d) and ``local`` (frames, 12, d)."""
+class LearnedMatch(Dense):
+    """Compares what the encoder made of each track: ``whole`` (12, d) and ``local`` (frames, 12, d)."""
 
     reach = 2.0  # the embedding is the only way in for an instrumental
     features = (
         Feature("embedding", 0.5, (0.17, 0.08)),
         Feature("maxmean", 1.0, (0.32, 0.035)),
         Feature("learned_qmax", 3.0, (0.115, 0.035)),
-        Feature("qmax", 1.5, (0.4, 0.08)),
-        Feature("dmax", 0.25, (0.62, 0.1)),
     )
 
-    def __init__(self, chroma: Sequence[np.ndarray | None], encoded: Sequence[Arrays | None]):
-        self.present = np.array([track is not None for track in encoded])
-        example = next(track for track in encoded if track is not None)
-        blank = {"whole": np.zeros_like(example["whole"]), "local": example["local"][:0]}
-        self.whole = np.stack([(track or blank)["whole"] for track in encoded]).astype(float32)
-        self.local = join_ragged([(track or blank)["local"] for track in encoded])
-        self.chroma = join_ragged([unit_frames(np.zeros((0, 12)) if c is None else c) for c in chroma])
-        self.clips = self.present & (np.diff(self.chroma[1]) < CLIP_SECONDS * FRAME_RATE)
+    def __init__(self, whole: Sequence[np.ndarray | None], local: Sequence[np.ndarray | None]):
+        self.present, self.vectors, self.local = presence(whole), stack_vectors(whole), join_ragged(local)
+        self.whole = self.vectors.reshape(len(whole), 12, -1)
+        self.clips = self.present & (np.diff(self.local[1]) * LOCAL_STRIDE < CLIP_SECONDS * FRAME_RATE)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return _score_pairs(queries, candidates, self.whole, *self.local, *self.chroma)
+        return _match_pairs(queries, candidates, self.whole, *self.local)
 
-    def search(self, queries: np.ndarray) -> np.ndarray:
-        catalogue = self.whole.reshape(len(self.whole), -1)
-        turned = np.stack([np.roll(self.whole[queries], shift, 1) for shift in range(12)])
-        return (turned.reshape(-1, catalogue.shape[1]) @ catalogue.T).reshape(12, len(queries), -1).max(0)
+    def probes(self, queries: np.ndarray) -> np.ndarray:
+        return np.stack([np.roll(self.whole[queries], shift, 1).reshape(len(queries), -1) for shift in range(12)])
 
     def _learned_cosines(self, query: int, candidate: int) -> np.ndarray:
         """Cosines of the two tracks' local embeddings, at the best transposition."""
@@ -60,32 +51,47 @@ class AudioScorer(Scorer):
         return max(0, column - row) * LOCAL_STRIDE / FRAME_RATE
 
 
+class ChromaAlignment(Scorer):
+    """Qmax and Dmax of plain chroma, at the transposition that the track embeddings (``whole``) choose."""
+
+    slow = True
+    features = (Feature("qmax", 1.5, (0.4, 0.08)), Feature("dmax", 0.25, (0.62, 0.1)))
+
+    def __init__(self, chroma: Sequence[np.ndarray | None], whole: np.ndarray):
+        self.present, self.chroma, self.whole = presence(chroma), join_ragged(chroma), whole
+
+    def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        return _align_pairs(queries, candidates, self.whole, *self.chroma)
+
+
 @kernel
-def _score_pairs(
-    queries: np.ndarray,
-    candidates: np.ndarray,
-    whole: np.ndarray,
-    local: np.ndarray,
-    local_starts: np.ndarray,
-    chroma: np.ndarray,
-    chroma_starts: np.ndarray,
+def _match_pairs(
+    queries: np.ndarray, candidates: np.ndarray, whole: np.ndarray, local: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
-    scores = np.empty((len(queries), 5), float32)
+    scores = np.empty((len(queries), 3), float32)
     for pair in range(len(queries)):
         q, c = queries[pair], candidates[pair]
         shift, scores[pair, 0] = _best_shift(whole[q], whole[c])
-        cosines = _cosines(
-            local[local_starts[q] : local_starts[q + 1]], local[local_starts[c] : local_starts[c + 1]], shift
-        )
+        cosines = _cosines(local[starts[q] : starts[q + 1]], local[starts[c] : starts[c + 1]], shift)
         scores[pair, 1] = _max_mean(cosines)
         scores[pair, 2] = _per_length(_learned_path(cosines)[0] / 64, *cosines.shape)
+    return scores
+
+
+@kernel
+def _align_pairs(
+    queries: np.ndarray, candidates: np.ndarray, whole: np.ndarray, chroma: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    scores = np.empty((len(queries), 2), float32)
+    for pair in range(len(queries)):
+        q, c = queries[pair], candidates[pair]
         query, candidate = (
-            chroma[chroma_starts[q] : chroma_starts[q + 1]],
-            chroma[chroma_starts[c] : chroma_starts[c + 1]],
+            unit_frames(chroma[starts[q] : starts[q + 1]]),
+            unit_frames(chroma[starts[c] : starts[c + 1]]),
         )
-        qmax, dmax = qmax_dmax(query, candidate, shift)
-        scores[pair, 3] = _per_length(qmax, len(query), len(candidate))
-        scores[pair, 4] = _per_length(dmax, len(query), len(candidate))
+        qmax, dmax = qmax_dmax(query, candidate, _best_shift(whole[q], whole[c])[0])
+        scores[pair, 0] = _per_length(qmax, len(query), len(candidate))
+        scores[pair, 1] = _per_length(dmax, len(query), len(candidate))
     return scores
 
 

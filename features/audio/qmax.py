@@ -16,6 +16,21 @@ PIECE = 2048  # frames: about 16 minutes. Longer tracks are aligned in pieces, t
 
 
 @kernel
+def unit_frames(chroma: np.ndarray) -> np.ndarray:
+    """Frames for alignment: centred and of length 1, so that a dot product is a correlation."""
+    frames = chroma.astype(float32)
+    for frame in frames:
+        total = squares = float32(0)
+        for k in range(12):
+            total += frame[k]
+        for k in range(12):
+            frame[k] -= total / 12
+            squares += frame[k] * frame[k]
+        frame *= float32(1 / max(np.sqrt(squares), 1e-3))
+    return frames
+
+
+@kernel
 def qmax_dmax(query: np.ndarray, candidate: np.ndarray, shift: int) -> tuple[float, float]:
     """Both scores for (frames, 12) float32 chroma. The query's bin 0 meets the candidate's bin ``shift``."""
     qmax = dmax = 0

@@ -1,7 +1,6 @@
 """A recording as X-Cover sees it: 20 s chunks, every 10 s, each with its CQT and its Whisper states."""
 
 import functools
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from coverfuse.errors import InputError
 from coverfuse.features.audio.cqt import cqt
-from coverfuse.features.collection import Arrays, Collection, Recording, Request, find_model
+from coverfuse.features.collection import NETWORK, Arrays, Collection, Model, Recording, Request, find_model
 from coverfuse.features.decoding import RATE
 from coverfuse.models.devices import pick_device
 from coverfuse.models.folders import load_weights
@@ -58,23 +57,24 @@ def new_model(design: Design, whisper: Path | None, device: str) -> XCover:
 
 def xcover_request(collection: Collection, folder: Path) -> Request:
     """The request for each audio track's ``chunks``, embedded by the model in ``folder``."""
-    trained, lock = collection.use_model("audio.xcover", folder), threading.Lock()
+    trained = collection.use_model("audio.xcover", folder)
     whisper = find_model(trained.card["whisper"], collection.cache) if trained.card["whisper"] else None
     if whisper and whisper.digest != trained.card["whisper_digest"]:
         raise InputError(f"{folder} was trained on {whisper.name}, whose weights have changed since")
+    embed = functools.partial(_embed, trained, whisper, collection.settings.device)
+    return Request("xcover", trained.digest, collection.has("audio"), embed)
 
-    @functools.cache
-    def load() -> XCover:
-        model = new_model(
-            Design(**trained.card["design"]), whisper.path if whisper else None, collection.settings.device
-        )
-        load_weights(model, folder)
-        return model
 
-    def extract(recording: Recording) -> Arrays:
-        chunks = chunks_of(recording.samples)
-        with lock, torch.no_grad():
-            batches = ([chunk_inputs(load(), chunk) for chunk in chunks[n : n + 16]] for n in range(0, len(chunks), 16))
-            return {"chunks": torch.cat([load()(*as_batch(load(), batch)) for batch in batches]).half().cpu().numpy()}
+def _embed(trained: Model, whisper: Model | None, device: str, recording: Recording) -> Arrays:
+    chunks = chunks_of(recording.samples)
+    with NETWORK, torch.no_grad():
+        model = _load(trained, whisper, device)
+        batches = ([chunk_inputs(model, chunk) for chunk in chunks[n : n + 16]] for n in range(0, len(chunks), 16))
+        return {"chunks": torch.cat([model(*as_batch(model, batch)) for batch in batches]).half().cpu().numpy()}
 
-    return Request("xcover", trained.digest, collection.has("audio"), extract)
+
+@functools.lru_cache(maxsize=1)
+def _load(trained: Model, whisper: Model | None, device: str) -> XCover:
+    model = new_model(Design(**trained.card["design"]), whisper.local_path() if whisper else None, device)
+    load_weights(model, trained.path)
+    return model

@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.base import Feature, Modality, Scorer
-from coverfuse.features.collection import Collection, Request, unpack_text
+from coverfuse.features.bags import Statistics, bag_of, keys_of, tf_idf
+from coverfuse.features.base import Feature, Indexable, Scorer
+from coverfuse.features.collection import Collection, Representation, Request, pack_text, unpack_text
 from coverfuse.features.hearing import Hearing, may_have_singing
 from coverfuse.features.lyrics.cleaning import clean_lyrics, words_of
-from coverfuse.features.scorers import Cosine, MaxMean, Strings, TfIdf, count_terms
+from coverfuse.features.scorers import Cosine, MaxMean, Strings, TfIdf
 from coverfuse.features.sentences import SENTENCE_MODEL, sentence_vectors
 
 
-class Lyrics(Modality):
+class Lyrics(Indexable):
     name = "lyrics"
 
     def requests(self, collection: Collection) -> list[Request]:
@@ -24,22 +24,24 @@ class Lyrics(Modality):
     def as_text(self, collection: Collection) -> list[str]:
         return lyrics_of(collection)
 
-    def scorers(self, collection: Collection) -> list[Scorer]:
+    def represent(self, collection: Collection) -> Representation:
         texts = lyrics_of(collection)
-        if not any(texts):
-            return []
-        vectors = sentence_vectors(collection, "lyrics.sbert", SENTENCE_MODEL, texts)
-        windows = [result["windows"] if result else None for result in collection.results("transcript")]
+        return represent_words(texts, collection.statistics) | {
+            "meaning": sentence_vectors(collection, "lyrics.sbert", SENTENCE_MODEL, texts),
+            "windows": collection.parts("transcript", "windows"),
+        }
+
+    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
         scorers = [
-            *word_scorers(texts, collection.catalogue),
-            Cosine(Feature("sbert", 0.3, (0.45, 0.12)), vectors),
-            MaxMean(Feature("whisper", 0.5, (0.75, 0.06)), windows),
+            *word_scorers(tracks),
+            Cosine(Feature("sbert", 0.3, (0.45, 0.12)), tracks["meaning"]),
+            MaxMean(Feature("whisper", 0.5, (0.75, 0.06)), tracks["windows"]),
         ]
-        if folder := collection.settings.models.get("lyrics"):
+        if scorers[0].present.any() and (folder := collection.settings.models.get("lyrics")):
             from coverfuse.models.lyric_head import apply_head
 
             head = collection.use_model("lyrics.head", folder)
-            scorers.append(Cosine(Feature("head", 0.3), apply_head(head.path, vectors)))
+            scorers.append(Cosine(Feature("head", 0.3), apply_head(head.path, tracks["meaning"])))
         return scorers
 
 
@@ -56,22 +58,23 @@ def lyrics_of(collection: Collection) -> list[str]:
     return list(collection.shared["lyrics"])
 
 
-def word_scorers(texts: Sequence[str], catalogue: np.ndarray) -> list[Scorer]:
-    """The features that need no model: bag of words (and word pairs), Levenshtein and word error rate."""
+def represent_words(texts: Sequence[str], statistics: Statistics) -> Representation:
+    """Each text as a bag of words and word pairs, as letters, and as one character a word."""
     words = [words_of(text) for text in texts]
-    terms = [[*track, *map(" ".join, itertools.pairwise(track))] for track in words]
-    letters = [" ".join(track) for track in words]
+    bags = [bag_of(keys_of([*track, *map(" ".join, itertools.pairwise(track))])) for track in words]
+    characters = ("".join(map(chr, 0x10000 + keys_of(track) % 0x100000)) for track in words)
+    return {
+        "bag": tf_idf(bags, statistics, "lyrics"),
+        "letters": [pack_text(" ".join(track)) for track in words],
+        "words": list(map(pack_text, characters)),
+    }
+
+
+def word_scorers(tracks: Representation) -> list[Scorer]:
+    """The features that need no model. ``wer`` is 1 - word error rate, with the longer text as the reference."""
+    letters, words = (list(map(unpack_text, tracks[name])) for name in ("letters", "words"))
     return [
-        TfIdf(Feature("tfidf", 2.0, (0.085, 0.025)), count_terms(terms), catalogue),
+        TfIdf(Feature("tfidf", 2.0, (0.085, 0.025)), tracks["bag"]),
         Strings(Feature("levenshtein", 0.3, (0.27, 0.04)), letters, Levenshtein.normalized_similarity),
-        WordAccuracy(words),
+        Strings(Feature("wer", 0.5, (0.06, 0.02)), words, Levenshtein.normalized_similarity),
     ]
-
-
-class WordAccuracy(Strings):
-    """1 - word error rate, with the longer text as the reference so that it stays between 0 and 1."""
-
-    def __init__(self, words: Sequence[Sequence[str]]):
-        codes: dict[str, str] = {}  # one character a word; a catalogue has fewer words than Unicode has room
-        strings = ["".join(codes.setdefault(w, chr(1 + len(codes) % 0x10FFFF)) for w in track) for track in words]
-        super().__init__(Feature("wer", 0.5, (0.06, 0.02)), strings, Levenshtein.normalized_similarity)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.features.collection import Collection, Model
+from coverfuse.features.collection import NETWORK, Collection, Model, Representation, pack_text, unpack_text
+from coverfuse.features.scorers import presence
 
 _LONGEST_DESCRIPTION = 200  # characters
 
@@ -30,24 +31,37 @@ def records(tracks: pd.DataFrame, *, candidate: bool) -> np.ndarray:
     return np.array([record(track, candidate=candidate) for track in tracks.to_dict("records")], object)
 
 
+def represent_records(collection: Collection) -> Representation:
+    """Each track that has a title, as a query and as a candidate."""
+    titled = collection.has("title") | collection.has("video_title")
+    return {
+        f"as_{side}": list(map(pack_text, np.where(titled, records(collection.tracks, candidate=side != "query"), "")))
+        for side in ("query", "candidate")
+    }
+
+
 class CrossEncoded(Scorer):
     """The logit that a pair is a cover. It costs a network's pass for each pair, so only the best get one."""
 
     features = (Feature("pairs", 2.0, (-3.0, 0.7)),)
     symmetric, costly = False, True
 
-    def __init__(self, collection: Collection, model: Model):
-        self.model, self.device = model, collection.settings.device
-        self.present = collection.has("title") | collection.has("video_title")
-        self.queries, self.candidates = (records(collection.tracks, candidate=side) for side in (False, True))
-
-    @functools.cached_property
-    def _network(self) -> Any:
-        from coverfuse.models.sentences import load_cross_encoder
-
-        return load_cross_encoder(self.model.path, self.device)
+    def __init__(self, tracks: Representation, model: Model, device: str):
+        self.model, self.device, self.present = model, device, presence(tracks["as_query"])
+        self.queries, self.candidates = (
+            np.array(list(map(unpack_text, tracks[side])), object) for side in ("as_query", "as_candidate")
+        )
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         from coverfuse.models.sentences import pair_logits
 
-        return pair_logits(self._network, self.queries[queries], self.candidates[candidates])[:, None]
+        with NETWORK:
+            network = _network(self.model, self.device)
+            return pair_logits(network, self.queries[queries], self.candidates[candidates])[:, None]
+
+
+@functools.lru_cache(maxsize=1)
+def _network(model: Model, device: str) -> Any:
+    from coverfuse.models.sentences import load_cross_encoder
+
+    return load_cross_encoder(model.path, device)

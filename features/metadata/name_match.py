@@ -1,13 +1,15 @@
 """Finding one track's song name in another's titles, description or keywords."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from rapidfuzz import fuzz, process
 
+from coverfuse.features.bags import Statistics, bag_of, keys_of, look_up
 from coverfuse.features.base import Feature, Scorer
+from coverfuse.features.collection import Representation, pack_text, unpack_text
 from coverfuse.features.metadata.titles import Part
+from coverfuse.features.scorers import join_ragged
 
 
 class NameMatch(Scorer):
@@ -19,16 +21,14 @@ class NameMatch(Scorer):
 
     features = (Feature("name", 4.0, (0.05, 0.05)),)
 
-    def __init__(self, tracks: Sequence[Sequence[Part]], catalogue: np.ndarray):
-        self.present = np.array([bool(parts) for parts in tracks])
-        self.counts = np.array([len(parts) for parts in tracks])
-        self.starts = np.cumsum(self.counts) - self.counts
-        parts = [part for track in tracks for part in track]
-        self.texts = np.array([f" {part.text} " for part in parts], object)  # the spaces anchor whole words
-        self.lengths = np.array([len(part.text) for part in parts])
-        self.performer = np.array([part.performer for part in parts])
-        self.weight = np.array([part.weight for part in parts])
-        self.rarity = _rarity(parts, {part.text for row in np.flatnonzero(catalogue).tolist() for part in tracks[row]})
+    def __init__(self, tracks: Representation):
+        facts, starts = join_ragged(tracks["part_facts"])
+        self.starts, self.counts = starts[:-1], np.diff(starts)
+        self.present = self.counts > 0
+        self.performer, self.weight, self.rarity = facts.reshape(-1, 3).T
+        texts = [text for track in tracks["parts"] for text in unpack_text(track).split("\n")[:-1]]
+        self.texts = np.array([f" {text} " for text in texts], object)  # the spaces anchor whole words
+        self.lengths = np.array([len(text) for text in texts])
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         sizes = self.counts[queries] * self.counts[candidates]
@@ -49,12 +49,25 @@ class NameMatch(Scorer):
         return np.maximum(alike**4, within) * weight * (1 - self.performer[ours] * self.performer[theirs]) ** 2
 
 
-def _rarity(parts: Sequence[Part], catalogue: set[str]) -> np.ndarray:
-    """From 0, for a short name or one of common words, to 1 for a name that does not occur by chance."""
-    names_with = Counter(word for text in catalogue for word in set(text.split()))
+def represent_parts(tracks: Sequence[Sequence[Part]], statistics: Statistics) -> Representation:
+    """Each track's parts, a line each, and for each part its chance of being a performer, weight and rarity."""
+    parts = [part for track in tracks for part in track]
 
-    def surprise(word: str) -> float:
-        share = (names_with[word] + 1) / (len(catalogue) + 200)
-        return min(len(word), 7) * min(1.0, np.log(share) / np.log(0.002))
+    def names(rows: list[int]) -> set[str]:
+        return {part.text for row in rows for part in tracks[row]}
 
-    return np.array([(sum(map(surprise, part.text.split())) - 4) / 8 for part in parts]).clip(0, 1)
+    (count,) = statistics.get("names", lambda rows: np.array([len(names(rows))]))
+    names_with = statistics.get(
+        "names.words", lambda rows: bag_of(keys_of(word for name in names(rows) for word in set(name.split())))
+    )
+    # Rarity runs from 0, for a short name or one of common words, to 1 for one that does not occur by chance.
+    words = [word for part in parts for word in part.text.split()]
+    shares = (look_up(names_with, keys_of(words)) + 1) / (count + 200)
+    surprises = np.minimum([len(word) for word in words], 7) * np.minimum(1, np.log(shares) / np.log(0.002))
+    owners = np.repeat(np.arange(len(parts)), [len(part.text.split()) for part in parts] or 0)
+    rarity = ((np.bincount(owners, surprises, len(parts)) - 4) / 8).clip(0, 1)
+    facts = np.column_stack([[part.performer for part in parts], [part.weight for part in parts], rarity])
+    return {
+        "parts": [pack_text("".join(f"{part.text}\n" for part in track)) for track in tracks],
+        "part_facts": list(np.split(facts.astype(np.float32), np.cumsum([len(track) for track in tracks])[:-1])),
+    }

@@ -1,19 +1,19 @@
 """Telling performers from songs in titles such as "A - B", by what the catalogue's other titles suggest."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from coverfuse.features.bags import Statistics, bag_of, keys_of, look_up
 from coverfuse.features.metadata.titles import Part, performer_chances
 
 _ROUNDS, _TRUST, _MOST_SWAY = 2, 0.8, 4.0
 
 
 def settle_performers(
-    tracks: Sequence[Sequence[Part]], artists: Sequence[frozenset[str]], catalogue: np.ndarray
+    tracks: Sequence[Sequence[Part]], artists: Sequence[frozenset[str]], statistics: Statistics
 ) -> list[list[Part]]:
     """Revise each part's chance of being a performer: a name has the same role wherever it appears.
 
@@ -21,16 +21,19 @@ def settle_performers(
     it is in "One - Johnny Cash". No label is used.
     """
     settled = [list(parts) for parts in tracks]
-    for _ in range(_ROUNDS):
-        votes: dict[str, float] = defaultdict(float)
-        for row in np.flatnonzero(catalogue).tolist():
-            for part in settled[row]:
-                votes[part.text] += _log_odds(part)
-            for name in artists[row]:
-                votes[name] += 2
+    keys, starts = keys_of(part.text for parts in tracks for part in parts), np.cumsum([0, *map(len, tracks)])
+
+    def count_votes(rows: list[int]) -> np.ndarray:
+        cast = [(part.text, _log_odds(part)) for row in rows for part in settled[row]]
+        cast += [(name, 2.0) for row in rows for name in artists[row]]
+        return bag_of(keys_of(name for name, _ in cast), [vote for _, vote in cast])
+
+    for turn in range(_ROUNDS):
+        votes = look_up(statistics.get(f"performers.{turn}", count_votes), keys).tolist()
         for row, parts in enumerate(tracks):
             doubtful = [number for number, part in enumerate(parts) if part.performer and part.weight == 1]
-            others = [votes[parts[n].text] - catalogue[row] * _log_odds(settled[row][n]) for n in doubtful]
+            voted = bool(statistics.catalogue[row])
+            others = [votes[starts[row] + n] - voted * _log_odds(settled[row][n]) for n in doubtful]
             odds = [
                 -math.log(1 - parts[n].performer) + _TRUST * min(max(vote, -_MOST_SWAY), _MOST_SWAY)
                 for n, vote in zip(doubtful, others, strict=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from coverfuse.features.alignment import align, kernel
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
-from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa, to_numbers
-from coverfuse.features.scorers import join_ragged
+from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa
+from coverfuse.features.scorers import join_ragged, presence
 
 # The offset keeps two unrelated texts of one language, whose phones are not random, from aligning throughout.
 GAINS = np.round(5 * match_log_odds() - 0.7).astype(np.int16)
@@ -20,10 +20,9 @@ class LocalAlignment(Scorer):
 
     features = (Feature("local", 2.0, (0.2, 0.27)),)
 
-    def __init__(self, phones: Sequence[str], times: Sequence[np.ndarray | None]):
-        self.present = np.array([bool(track) for track in phones])
-        self.numbers, self.starts = join_ragged([to_numbers(track) for track in phones])
-        self.times = times
+    def __init__(self, numbers: Sequence[np.ndarray | None], times: Sequence[np.ndarray | None]):
+        self.present, self.times = presence(numbers), times
+        self.numbers, self.starts = join_ragged(numbers)
         self.clips = self.present & [t is not None and t.max(initial=0) < CLIP_SECONDS for t in times]
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.base import Feature, Modality, Scorer
-from coverfuse.features.collection import Arrays, Collection, Request, pack_text, unpack_text
+from coverfuse.features.bags import bag_of, tf_idf
+from coverfuse.features.base import Feature, Indexable, Scorer
+from coverfuse.features.collection import Arrays, Collection, Representation, Request, pack_text, unpack_text
 from coverfuse.features.hearing import Hearing, may_have_singing
 from coverfuse.features.lyrics.modality import lyrics_of
 from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa, to_numbers
 from coverfuse.features.phonemes.pronounce import pronounce
-from coverfuse.features.scorers import Strings, TfIdf, count_numbers
+from coverfuse.features.scorers import Strings, TfIdf, presence
 
 _VERSION = 1  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
@@ -19,7 +20,7 @@ _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an ins
 _BY_CHANCE = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}
 
 
-class Phonemes(Modality):
+class Phonemes(Indexable):
     name = "phonemes"
 
     def requests(self, collection: Collection) -> list[Request]:
@@ -29,20 +30,24 @@ class Phonemes(Modality):
     def as_text(self, collection: Collection) -> list[str]:
         return [to_ipa(phones) for phones in phones_of(collection)]
 
-    def scorers(self, collection: Collection) -> list[Scorer]:
-        phones = phones_of(collection)
-        times = [result["times"] if result else None for result in collection.results("phones")]
-        return phone_scorers(phones, times, collection.catalogue) if any(phones) else []
+    def represent(self, collection: Collection) -> Representation:
+        numbers = [to_numbers(track) for track in phones_of(collection)]
+        return {
+            "numbers": list(numbers),
+            "times": collection.parts("phones", "times"),
+            "bag": tf_idf([bag_of(_ngrams(track)) for track in numbers], collection.statistics, self.name),
+        }
 
+    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
+        if not presence(tracks["numbers"]).any():
+            return []
+        from coverfuse.features.phonemes.local_alignment import LocalAlignment
 
-def phone_scorers(phones: Sequence[str], times: Sequence[np.ndarray | None], catalogue: np.ndarray) -> list[Scorer]:
-    from coverfuse.features.phonemes.local_alignment import LocalAlignment
-
-    return [
-        PhoneLevenshtein(phones),
-        TfIdf(Feature("tfidf", 1.5, (0.055, 0.02)), count_numbers([_ngrams(track) for track in phones]), catalogue),
-        LocalAlignment(phones, times),
-    ]
+        return [
+            PhoneLevenshtein(["" if track is None else from_numbers(track) for track in tracks["numbers"]]),
+            TfIdf(Feature("tfidf", 1.5, (0.055, 0.02)), tracks["bag"]),
+            LocalAlignment(tracks["numbers"], tracks["times"]),
+        ]
 
 
 class PhoneLevenshtein(Strings):
@@ -88,8 +93,8 @@ def _if_sung(heard: Arrays) -> str:
     return from_numbers(heard["numbers"]) if enough else ""
 
 
-def _ngrams(phones: str, sizes: tuple[int, ...] = (3, 4, 5)) -> np.ndarray:
+def _ngrams(numbers: np.ndarray, sizes: tuple[int, ...] = (3, 4, 5)) -> np.ndarray:
     """Each run of three to five phones as one number."""
-    digits = to_numbers(phones).astype(np.int64) + 1
+    digits = numbers.astype(np.int64) + 1
     runs = [np.convolve(digits, (len(PHONES) + 1) ** np.arange(n), "valid") for n in sizes if n <= len(digits)]
     return np.concatenate([np.zeros(0, np.int64), *runs])

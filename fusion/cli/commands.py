@@ -49,6 +49,14 @@ def extract(
 
 
 @app.command()
+@o.takes(*o.TRACK_OPTIONS)
+def index(tracks: o.Tracks, output: o.Folder, **options: Any) -> None:
+    """Index a catalogue for quick queries, or add tracks to its index."""
+    counts = coverfuse.index(tracks, output=output, **options)["status"].value_counts()
+    print(", ".join(f"{count} {status}" for status, count in counts.items()))
+
+
+@app.command()
 @o.takes(*o.EVERY_OPTION)
 def rank(
     tracks: o.Tracks,

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from coverfuse.errors import InputError
 
-_TRACKS = "A table of tracks, a folder of audio or a known data set's folder."
+_TRACKS = "A table of tracks, a folder of audio, a known data set's folder or an index."
 Tracks = Annotated[Path, Argument(metavar="TRACKS", help=_TRACKS)]
 MaybeTracks = Annotated[Path | None, Argument(metavar="[TRACKS]", help=_TRACKS)]
 TracksOption = Annotated[Path | None, Option(help=_TRACKS)]
@@ -45,9 +45,10 @@ _SHARED: dict[str, Any] = {
     "store": Annotated[Path | None, Option(help="Default: $COVERFUSE_STORE, else your cache folder.")],
     "device": Annotated[str | None, Option(help="cpu, cuda or mps. Default: the best there is.")],
     "jobs": Annotated[int | None, Option(help="Threads. Default: one for each core.")],
+    "ray": Annotated[str | None, Option(metavar="ADDRESS", help="Extract and score on this Ray cluster.")],
 }
 EVERY_OPTION = tuple(_SHARED)
-TRACK_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs")
+TRACK_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs", "ray")
 Command = Callable[..., None]
 
 

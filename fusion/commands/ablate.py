@@ -1,5 +1,6 @@
 """``ablate``: what each modality adds, with the ranker retrained for every subset and every fold."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from coverfuse.models.lambdamart import TreeSettings
 from coverfuse.options import Options, as_list
 from coverfuse.report import write_report
 from coverfuse.slices import check_columns, compare_slices
-from coverfuse.threads import in_parallel
+from coverfuse.workers import Threads
 
 _MOST_FOR_EVERY_SUBSET = 6  # modalities; with more, each is only taken alone and left out
 Subset = tuple[str, ...]
@@ -58,12 +59,8 @@ def ablate(
     by = check_columns(inputs.tracks, [*usual, *as_list(by)])
     found = study(inputs, options, relevant_from=relevant_from, include_seen=include_seen)
     settings, subsets = TreeSettings(), _subsets(found.modalities)
-    trained = in_parallel(
-        lambda chosen: cross_validate(found.examples, chosen, settings, folds),
-        subsets,
-        found.job.settings.jobs,
-        "ablating",
-    )
+    validate = functools.partial(cross_validate, found.examples, settings=settings, folds=folds)
+    trained = list(Threads(found.job.settings.jobs).map(validate, subsets, "ablating"))
     names = [_name(chosen, found.modalities) for chosen in subsets]
     table = found.examples.table
     kinds = {

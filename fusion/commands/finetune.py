@@ -22,5 +22,5 @@ def finetune(kind: str, data: Source, *, output: str | Path, **options: Any) -> 
     """
     if kind not in MODEL_KINDS:
         raise InputError(f"there is no model kind {kind!r}; choose from {', '.join(MODEL_KINDS)}")
-    check_model_folder(Path(output))
+    check_model_folder(Path(output), "recogniser" if kind == "phonemes" and options.get("recogniser") else kind)
     return importlib.import_module(f"coverfuse.finetuning.{kind}").finetune(data, Path(output), **options)

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
@@ -11,6 +11,7 @@ from coverfuse.errors import InputError, some
 from coverfuse.inputs import Inputs, orient_systems, read_inputs
 from coverfuse.io import writing
 from coverfuse.io.tables import Source
+from coverfuse.io.tracks import is_index, load_tracks
 from coverfuse.job import Job
 from coverfuse.labels import is_query
 from coverfuse.options import Options
@@ -39,16 +40,24 @@ def rank(
 
     Returns the ``top`` pairs of each query, with ``score``, ``rank``, ``probability`` and every feature.
     ``ranker`` is a trained one, its folder, or "untrained". With ``precision``, only the pairs that are
-    sure enough for it are kept. ``explain`` adds each modality's share of the score.
+    sure enough for it are kept. ``explain`` adds each modality's share of the score. For quick queries of a
+    large catalogue, give the folder of its ``index`` as ``tracks``.
 
     >>> run = coverfuse.rank("songs/", queries="humming.mp3", top=10)
     """
     writing.check_output(output, writing.RUNS, tracks, queries, *(options.get("scores") or {}).values())
     cut = read_top(top)
-    inputs = read_inputs(tracks, queries, None, subset, options)
-    run = run_inputs(inputs, ranker, options, cut and max(cut, DEPTH), top=cut, explain=explain, precision=precision)
-    run = runs.with_ids(run, inputs.tracks)
-    asked = inputs.tracks.loc[is_query(inputs.tracks), "id"].sort_index()
+    if precision is not None and not 0 < precision <= 1:
+        raise InputError(f"the precision must be above 0 and at most 1, not {precision}")
+    depth = cut and max(cut, DEPTH)
+    choices: dict[str, Any] = {"top": cut, "explain": explain, "precision": precision}
+    if queries is not None and subset is None and is_index(tracks):
+        table = load_tracks(queries)
+        run = _run_index(Path(str(tracks)).expanduser(), table, ranker, options, depth, choices)
+    else:
+        inputs = read_inputs(tracks, queries, None, subset, options)
+        table, run = inputs.tracks, runs.with_ids(run_inputs(inputs, ranker, options, depth, **choices), inputs.tracks)
+    asked = table.loc[is_query(table), "id"].sort_index()
     if precision and len(unanswered := asked[~asked.isin(run["query"])]):
         log.info("none found for %d of %d queries: %s", len(unanswered), len(asked), some(unanswered))
     writing.write(run, output, writing.RUNS)
@@ -97,16 +106,33 @@ def run_inputs(
     precision: float | None = None,
 ) -> pd.DataFrame:
     """The run of these inputs, with rows for ids."""
-    if precision is not None and not 0 < precision <= 1:
-        raise InputError(f"the precision must be above 0 and at most 1, not {precision}")
     chosen = runs.load_ranker(ranker)
     orient_systems(inputs, inputs.plain_labels(), options, chosen.signs_ if chosen else {})
     job = Job(inputs, options, depth=depth, usual=list(chosen.fusion_.weights) if chosen else None)
-    if chosen:
-        runs.check_fit(chosen, job)
-    elif ranker is None:
-        chosen = runs.default_ranker(job)
-    return runs.make_run(job, chosen, top=top, explain=explain, precision=precision)
+    return runs.make_run(job, runs.ranker_for(job, chosen or ranker), top=top, explain=explain, precision=precision)
+
+
+def _run_index(
+    folder: Path,
+    queries: pd.DataFrame,
+    ranker: "Ranker | str | Path | None",
+    options: Options,
+    depth: int | None,
+    choices: dict[str, Any],
+) -> pd.DataFrame:
+    from coverfuse.indexing.index import open_index
+    from coverfuse.indexing.search import query_jobs
+
+    chosen = runs.load_ranker(ranker)
+    parts: list[pd.DataFrame] = []
+    for job in query_jobs(
+        open_index(folder), queries, options, depth, list(chosen.fusion_.weights) if chosen else None
+    ):
+        if not parts:
+            chosen = runs.ranker_for(job, chosen or ranker)
+        parts.append(runs.with_ids(runs.make_run(job, chosen, **choices), job.inputs.tracks))
+    run = pd.concat(parts)
+    return run.iloc[pd.Index(queries["id"]).get_indexer(run["query"]).argsort(kind="stable")].reset_index(drop=True)
 
 
 def read_top(top: int | str) -> int | None:

@@ -40,7 +40,7 @@ def train(
     >>> ranker = coverfuse.train("tracks.csv", modalities="audio,phonemes,lyrics", output="ranker")
     """
     if output is not None:
-        check_model_folder(Path(output))
+        check_model_folder(Path(output), "ranker")
     inputs = read_inputs(tracks, None, candidates, subset, options)
     found = study(inputs, options, relevant_from=relevant_from, include_seen=include_seen)
     ranker = Ranker(measure=measure, search=search, folds=folds).fit_examples(found.examples, found.labels.size)

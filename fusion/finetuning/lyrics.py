@@ -11,7 +11,8 @@ from coverfuse.errors import InputError
 from coverfuse.eval.metrics import score_queries
 from coverfuse.eval.splits import assign_folds
 from coverfuse.extraction import run_requests
-from coverfuse.features.lyrics.modality import Lyrics, lyrics_of, word_scorers
+from coverfuse.features.bags import Statistics
+from coverfuse.features.lyrics.modality import Lyrics, lyrics_of, represent_words, word_scorers
 from coverfuse.features.scorers import unit_rows
 from coverfuse.features.sentences import SENTENCE_MODEL, sentence_vectors
 from coverfuse.finetuning.saving import save_model
@@ -45,7 +46,9 @@ def finetune(
     queries, candidates = np.repeat(asked, len(works)), np.tile(np.arange(len(works)), len(asked))
     scores = {
         name: np.concatenate([scorer.score(np.full(len(works), query), np.arange(len(works))) for query in asked])
-        for name, scorer in zip(_BASELINES, word_scorers(texts, np.ones(len(texts), bool)), strict=True)
+        for name, scorer in zip(
+            _BASELINES, word_scorers(represent_words(texts, Statistics(np.ones(len(texts), bool)))), strict=True
+        )
     }
     scores["sentence model, untrained"] = unit_rows(vectors[asked]) @ unit_rows(vectors).T
     scores["sentence model with the head"] = crossed = np.empty((len(asked), len(works)))

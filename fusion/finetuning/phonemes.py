@@ -13,15 +13,14 @@ from coverfuse.errors import InputError
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.collection import Arrays, Model, digest, find_model
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.features.hearing import default_whisper, encoder_fingerprint, fitting_head
+from coverfuse.features.hearing import WHISPER, encoder_fingerprint, fitting_head
 from coverfuse.features.listening import Listener
 from coverfuse.finetuning.saving import save_model, schedule_for
 from coverfuse.finetuning.sung_windows import cut_windows, timed_phones
-from coverfuse.io.atomic import WORK
 from coverfuse.io.tables import Source
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models import ctc_training
-from coverfuse.models.folders import save_weights
+from coverfuse.models.folders import WORK, save_weights
 from coverfuse.provenance import training_record
 from coverfuse.store import Store
 
@@ -48,7 +47,7 @@ def finetune(
     training, validation, test = (lines[lines["split"] == name] for name in ("train", "validation", "test"))
     reported = test if len(test) else validation
     torch.manual_seed(0)
-    base = find_model(recogniser or whisper or default_whisper(device), cache)
+    base = find_model(recogniser or whisper or WHISPER, cache)
     schedule = schedule_for(output, steps, digest(lines.drop(columns="audio").to_csv()), base.digest, from_scratch)
     folder = output / WORK / base.digest
     parent: Model | None

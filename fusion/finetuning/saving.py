@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from coverfuse.features.collection import digest
-from coverfuse.io.atomic import WORK, writing_model
-from coverfuse.models.folders import write_card
+from coverfuse.io.atomic import writing_model
+from coverfuse.models.folders import WORK, write_card
 from coverfuse.models.training import Schedule
 from coverfuse.provenance import merge_records
 
@@ -32,7 +32,7 @@ def save_model(
     trained_on = merge_records(records)
     tracks = max(map(len, trained_on["tracks"].values()), default=0)
     works = "".join(f", {len(hashes)} works of {name}" for name, hashes in trained_on["works"].items())
-    with writing_model(output) as folder:
+    with writing_model(output, kind) as folder:
         write_weights(folder)
         (folder / "README.md").write_text(
             f"# A coverfuse `{kind}` model\n\n{about} Use it with `--model` and this folder.\n\n"

@@ -11,6 +11,7 @@ from coverfuse.io.tables import Source
 from coverfuse.io.tracks import load_tracks
 from coverfuse.options import Options, read_settings
 from coverfuse.store import Store
+from coverfuse.workers import workers_for
 
 _FEWEST_WORKS, _MOST_HELD_OUT = 4, 300
 
@@ -21,7 +22,8 @@ def labelled_collection(data: Source, options: Options) -> tuple[pd.DataFrame, C
     if "work" not in tracks:
         raise InputError("training needs works: give tracks a 'work' column, or sort files into a folder for each")
     tracks = tracks.dropna(subset="work").reset_index(drop=True)
-    return tracks, Collection(tracks, np.ones(len(tracks), bool), read_settings(options), store), store
+    settings = read_settings(options)
+    return tracks, Collection(tracks, np.ones(len(tracks), bool), settings, store, workers_for(settings)), store
 
 
 def split_works(works: pd.Series, usable: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

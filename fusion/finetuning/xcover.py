@@ -15,13 +15,13 @@ from coverfuse.extraction import run_requests
 from coverfuse.features.audio.xcover import as_batch, chunk_inputs, chunks_of, new_model
 from coverfuse.features.base import Feature
 from coverfuse.features.collection import Arrays, Recording, Request, digest, find_model
-from coverfuse.features.hearing import default_whisper
+from coverfuse.features.hearing import WHISPER
 from coverfuse.features.scorers import MaxMean
 from coverfuse.finetuning.saving import save_model, schedule_for
 from coverfuse.finetuning.works import average_precisions, before_and_after, labelled_collection, split_works
-from coverfuse.io.atomic import WORK, replacing
+from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import Source
-from coverfuse.models.folders import save_weights
+from coverfuse.models.folders import WORK, save_weights
 from coverfuse.models.xcover import Design
 from coverfuse.models.xcover_training import CHUNKS, train_xcover
 from coverfuse.options import Options
@@ -61,7 +61,7 @@ def finetune(
     counts = np.array([result["chunks"][0] if result else 0 for result in collection.results("samples")])
     training, validation = split_works(tracks["work"], counts > 0)
     works = tracks["work"].to_numpy(str)
-    whisper = None if branches == "cqt" else find_model(settings.whisper or default_whisper(settings.device), store)
+    whisper = None if branches == "cqt" else find_model(settings.whisper or WHISPER, store)
     torch.manual_seed(0)
     model = new_model(design, whisper.path if whisper else None, settings.device)
 

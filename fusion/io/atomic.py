@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coverfuse.errors import InputError
-from coverfuse.models.folders import CARD
+from coverfuse.models.folders import CARD, READY, WORK, move_into_place, read_card
 
-WORK = ".unfinished"  # inside a model's folder: checkpoints, and files about to be moved into place
+LOCK = ".coverfuse-lock"  # inside an index's folder: writers take turns
 
 
 @contextlib.contextmanager
@@ -27,27 +27,27 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def check_model_folder(folder: Path) -> None:
+def check_model_folder(folder: Path, kind: str) -> None:
     """Refuse, before the work starts, a folder where a model's files could overwrite something else."""
     if folder.is_file():
         raise InputError(f"{folder} is a file; a model is saved as a folder")
-    if folder.exists() and not (folder / CARD).exists() and not (folder / WORK).exists() and any(folder.iterdir()):
+    if folder.exists() and not any((folder / name).exists() for name in (CARD, WORK, LOCK)) and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty and holds no model of ours: choose another folder")
+    if (folder / CARD).exists():
+        read_card(folder, kind)
 
 
 @contextlib.contextmanager
-def writing_model(folder: Path) -> Iterator[Path]:
+def writing_model(folder: Path, kind: str) -> Iterator[Path]:
     """An empty folder to write a model in. Its files move into ``folder`` once the block has succeeded."""
-    check_model_folder(folder)
+    check_model_folder(folder, kind)
+    move_into_place(folder)
     staging = folder / WORK / uuid.uuid4().hex
     staging.mkdir(parents=True)
     try:
         yield staging
-        for file in sorted(staging.rglob("*"), key=lambda file: file.name == CARD):
-            if file.is_file():
-                target = folder / file.relative_to(staging)
-                target.parent.mkdir(exist_ok=True)
-                file.replace(target)
+        staging.rename(folder / READY)
     finally:
-        shutil.rmtree(staging)
-    shutil.rmtree(folder / WORK)
+        shutil.rmtree(staging, ignore_errors=True)
+    move_into_place(folder)
+    shutil.rmtree(folder / WORK, ignore_errors=True)

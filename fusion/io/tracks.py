@@ -11,6 +11,7 @@ from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_files, read_aud
 from coverfuse.io.subsets import take_subset
 from coverfuse.io.tables import Source, as_flags, as_numbers, as_text, read_table, refuse, rename_known, require
 from coverfuse.labels import is_candidate, is_query
+from coverfuse.models.folders import CARD
 
 MOST_TRACKS = 5_000_000
 _LONGEST = {"lyrics": 100_000, "phonemes": 200_000, "description": 20_000, "keywords": 20_000}  # characters
@@ -40,7 +41,7 @@ _ROLES = {"query": "query", "original": "query", "candidate": "candidate", "cove
 
 
 def load_tracks(source: Source, *, subset: str | None = None) -> pd.DataFrame:
-    """The checked tracks table of a DataFrame, a table file, an audio file or folder, or a data set.
+    """The checked tracks table of a DataFrame, a table file, an audio file or folder, a data set or an index.
 
     Paths in the result are absolute. ``subset`` names a protocol, such as ``"lists"`` or ``"vocal"``.
     """
@@ -54,34 +55,48 @@ def load_tracks(source: Source, *, subset: str | None = None) -> pd.DataFrame:
     return (take_subset(tracks, subset) if subset else tracks).reset_index(drop=True)
 
 
+def is_index(source: Source) -> bool:
+    folder = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+    return folder is not None and (folder / CARD).exists() and any(folder.glob("*.tracks.arrow"))
+
+
 def read_tracks(tracks: Source, queries: Source | None, subset: str | None) -> pd.DataFrame:
     """A catalogue and its queries, if they are other than its own tracks, as one table with roles."""
     table = load_tracks(tracks, subset=subset)
     return table if queries is None else _join_queries(table, load_tracks(queries))
 
 
-def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    """A query is a catalogue track if it has its id and nothing in it differs."""
-    queries = queries[is_query(queries)].reset_index(drop=True)
+def find_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
+    """Each query's row in the catalogue, or -1. It is a catalogue track if it has its id and nothing in it differs."""
     places = pd.Index(catalogue["id"]).get_indexer(queries["id"])
-    same = places >= 0
-    for column in queries.columns.intersection(CONTENT):
-        theirs = catalogue.reindex(columns=[column])[column].to_numpy(object)[places]
+    content = queries.columns.intersection(CONTENT)
+    if (places < 0).any() and content.empty:
+        raise InputError(f"the queries {some(queries.loc[places < 0, 'id'])} are not among the tracks")
+    for column in content:
+        theirs = catalogue.reset_index(drop=True).reindex(places, columns=[column])[column]
         agree = [np.array_equal(ours, other) for ours, other in zip(queries[column], theirs, strict=True)]
-        same &= queries[column].isna().to_numpy() | agree
-    if (~same).any() and queries.columns.intersection(CONTENT).empty:
-        raise InputError(f"the queries {some(queries.loc[~same, 'id'])} are not among the tracks")
-    asked, offered = np.isin(np.arange(len(catalogue)), places[same]), is_candidate(catalogue)
+        places = np.where(queries[column].isna().to_numpy() | agree, places, -1)
+    return places
+
+
+def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
+    queries = queries[is_query(queries)].reset_index(drop=True)
+    places = find_queries(catalogue, queries)
+    asked, offered = np.isin(np.arange(len(catalogue)), places), is_candidate(catalogue)
     roles = pd.Series(np.where(asked, "query", "candidate")).mask(asked & offered)
     return pd.concat(
-        [catalogue.assign(role=roles)[asked | offered], queries[~same].assign(role="query")], ignore_index=True
+        [catalogue.assign(role=roles)[asked | offered], queries[places < 0].assign(role="query")], ignore_index=True
     )
 
 
 def _read(path: Path) -> pd.DataFrame:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if path.is_dir():
+    if is_index(path):
+        from coverfuse.indexing.index import FINGERPRINT, open_index
+
+        found = open_index(path).tracks().drop(columns=FINGERPRINT)
+    elif path.is_dir():
         found = datasets.read_folder(path)
         if found is None and (path / "tracks.csv").exists():
             return read_table(path / "tracks.csv", _KNOWN)

@@ -1,6 +1,6 @@
-"""Rebuild a bundled phone head.
+"""Rebuild the bundled phone head.
 
-    python -m coverfuse.recipes.phone_head base JAMENDO_FOLDER SOUNDFONT WORK_FOLDER
+    python -m coverfuse.recipes.phone_head JAMENDO_FOLDER SOUNDFONT WORK_FOLDER
 
 Needs the ``recipes`` extra, FluidSynth, and a General MIDI soundfont (ours was FluidR3_GM.sf2). A killed
 run goes on from where it was.
@@ -20,19 +20,16 @@ from coverfuse.provenance import training_record
 from coverfuse.recipes.singing_set import REPORTING_SONGS, TRAINING_SONGS, TUNING_SONGS, SingingSet
 from coverfuse.store import Store
 
-CLIPS_AND_STEPS = {"base": (1000, 1600), "small": (500, 800)}
+CLIPS, STEPS = 1000, 1600
 
 
-def main(size: str, jamendo: Path, soundfont: Path, work: Path) -> None:
+def main(jamendo: Path, soundfont: Path, work: Path) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    clips, steps = CLIPS_AND_STEPS[size]
     songs = SingingSet(jamendo, soundfont, work / "clips")
-    lines = pd.concat([songs.write(clips), *(songs.real_song(name, "test") for name in REPORTING_SONGS)])
-    output = work / f"head-{size}"
-    options = {"whisper": f"openai/whisper-{size}", "steps": steps, "from_scratch": True}
-    print(coverfuse.finetune("phonemes", lines, output=output, **options).to_string())
-    bundled, card = BUNDLED / f"phones-{size}", read_card(output)
-    bundled.mkdir(exist_ok=True)
+    lines = pd.concat([songs.write(CLIPS), *(songs.real_song(name, "test") for name in REPORTING_SONGS)])
+    output = work / "head"
+    print(coverfuse.finetune("phonemes", lines, output=output, steps=STEPS, from_scratch=True).to_string())
+    bundled, card = BUNDLED / "phones-base", read_card(output)
     shutil.copy(output / WEIGHTS, bundled)
     # The clips exist nowhere else, so the record is of the real songs behind them.
     real = pd.concat(songs.real_song(name, "") for name in (*TRAINING_SONGS, *TUNING_SONGS))

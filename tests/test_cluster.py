@@ -1,0 +1,60 @@
+"""A real Ray cluster of two nodes on loopback."""
+
+import socket
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import coverfuse
+from coverfuse.store import Store
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray on loopback
+    monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or a busy machine starves the workers
+    ray = pytest.importorskip("ray")
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    cluster.add_node(**node)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, songs, tmp_path, monkeypatch):
+    import psutil  # Ray brings it
+
+    tracks = pd.concat([coverfuse.load_tracks(songs), pd.DataFrame({"id": ["bad"], "audio": __file__})])
+    options, stored, killed, put = {"modalities": "audio,phonemes"}, [], [], Store.put
+
+    def kill_halfway(store, kind, key, arrays):
+        stored.append(kind.startswith("phones-"))
+        if sum(stored) == 4 and not killed:
+            raylet = psutil.Process(cluster.list_all_nodes()[1].all_processes["raylet"][0].process.pid)
+            killed.extend(child for child in raylet.children() if child.cmdline()[0].startswith("ray::"))
+            for worker in (child for child in killed if "Agent" not in child.cmdline()[0]):
+                worker.kill()
+        put(store, kind, key, arrays)
+
+    with pytest.warns(coverfuse.SkippedFileWarning, match="test_cluster.py"):
+        local = coverfuse.rank(tracks, **options)
+    monkeypatch.setattr(Store, "put", kill_halfway)
+    monkeypatch.setattr("coverfuse.workers.Threads.map", None)  # nothing may run here
+    with pytest.warns(coverfuse.SkippedFileWarning, match="test_cluster.py"):
+        spread = coverfuse.rank(tracks, ray=cluster.address, store=tmp_path, **options)
+    assert killed
+    assert spread[["query", "candidate"]].equals(local[["query", "candidate"]])
+    np.testing.assert_allclose(spread.filter(like="."), local.filter(like="."), atol=0.01)
+
+
+def test_a_cluster_that_is_not_there_is_refused_at_once(tracks):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(coverfuse.InputError, match="no Ray cluster answers"):
+            coverfuse.rank(tracks, ray=f"127.0.0.1:{closed.getsockname()[1]}")
