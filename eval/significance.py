@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 DRAWS = 4000
+_MANY_WORKS = 1000  # from here an interval is narrow, and 1,000 draws place its ends well enough
 
 
 def _by_work(values: np.ndarray, works: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +20,8 @@ def interval(values: np.ndarray, works: np.ndarray) -> tuple[float, float]:
     """The 95% bootstrap interval of the mean of one value a query."""
     sums, counts = _by_work(values, works)
     generator = np.random.default_rng(0)
-    draws = (generator.integers(len(sums), size=(DRAWS // 20, len(sums))) for _ in range(20))
+    batches = DRAWS // 100 if len(sums) < _MANY_WORKS else 10
+    draws = (generator.integers(len(sums), size=(100, len(sums))) for _ in range(batches))
     low, high = np.quantile([sums[draw].sum(1) / counts[draw].sum(1) for draw in draws], [0.025, 0.975])
     return float(low), float(high)
 

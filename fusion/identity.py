@@ -25,7 +25,8 @@ def find_rows(
     Where a query and a candidate share an id, the rows ``among`` win. If ``tracks`` are a subset of
     ``whole``, a name that only the whole has gets -1.
     """
-    codes, distinct = pd.factorize(names)
+    coded = names.array if isinstance(names.dtype, pd.CategoricalDtype) else None
+    codes, distinct = pd.factorize(names) if coded is None else (coded.codes, coded.categories)
     order = np.arange(len(tracks)) if among is None else np.argsort(~among, kind="stable")
     ids = tracks["id"].iloc[order]
     places = pd.Index(ids.drop_duplicates()).get_indexer(distinct)

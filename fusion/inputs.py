@@ -94,7 +94,7 @@ def _bare_tracks(systems: list[outside.System], lists: list[pd.DataFrame], sourc
         p[side] for p in lists for side in ("query", "candidate")
     ]
     dataset = Path(source).resolve().parent.name if isinstance(source, str | Path) else None
-    return pd.DataFrame({"id": pd.concat(names).unique(), "dataset": dataset})
+    return pd.DataFrame({"id": pd.concat(names).astype("str").unique(), "dataset": dataset})
 
 
 def _distinct(pairs: pd.DataFrame, size: int) -> pd.DataFrame:

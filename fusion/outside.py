@@ -39,7 +39,7 @@ class Lists(System):
     """Scores for some pairs only. A repeated pair keeps its best score."""
 
     def __init__(self, name: str, pairs: pd.DataFrame, features: dict[str, str]):
-        codes, names = pd.factorize(pd.concat([pairs["query"], pairs["candidate"]]))
+        codes, names = pd.factorize(pd.concat([pairs[side].astype("str") for side in ("query", "candidate")]))
         super().__init__(name, pairs.attrs["source"], names, features)
         self.pairs, self.codes = pairs, codes.reshape(2, -1)
 

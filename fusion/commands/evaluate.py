@@ -59,7 +59,7 @@ def evaluate(
     )
     if whole is None:
         ids = pd.concat([pairs[side] for pairs in (*read.values(), *judged) for side in ("query", "candidate")])
-        whole = pd.DataFrame({"id": ids.unique()})
+        whole = pd.DataFrame({"id": ids.astype("str").unique()})
     table = whole if subset is None or tracks is None else read_tracks(tracks, queries, subset)
     read = {name: _with_rows(pairs, table, whole) for name, pairs in read.items()}
     labels = _labels([_with_rows(pairs, table, whole) for pairs in judged if "label" in pairs], table, relevant_from)
@@ -140,7 +140,7 @@ def _measure(
         raise InputError(f"{pairs.attrs['source']}: no score or rank column; name one with --column score=NAME")
     queries, candidates = pairs["query"].to_numpy(), pairs["candidate"].to_numpy()
     relevant, keys = labels.relevant(queries, candidates), queries * len(covers) + candidates
-    repeats = (np.diff(np.sort(keys)) == 0).any()
+    repeats = (np.diff(np.sort(keys.astype(np.min_scalar_type(len(covers) ** 2)))) == 0).any()
     for column in columns:
         scores = pairs[column].to_numpy()
         # A bad run is still a run: its labels are asked only if nothing else tells which way it points.

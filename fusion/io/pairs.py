@@ -4,6 +4,7 @@ import itertools
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 def read_pairs(source: tables.Source, columns: Columns | None = None, *, features: bool = True) -> pd.DataFrame:
     """A table of ``query``, ``candidate``, any of ``label``, ``work``, ``rank`` and ``seen_in_training``,
-    and the score columns, whose names are in ``attrs["scores"]``.
+    and the score columns, whose names are in ``attrs["scores"]``. Ids are categorical.
 
     ``columns`` says which column has a role, for names that are not the usual ones. Without ``features``,
     columns named ``modality.feature`` are skipped where there is a ``score``.
@@ -48,10 +49,11 @@ def read_pairs(source: tables.Source, columns: Columns | None = None, *, feature
     if len(table) > MOST_PAIRS:
         raise InputError(f"{table.attrs['source']}: more than the limit of {MOST_PAIRS:,} pairs")
     table = _name_roles(table, given)
-    for column in table.columns.intersection(["query", "candidate", "work"]):
-        table[column] = tables.as_text(table[column])
+    ids = {name: table[name] for name in ("query", "candidate", "work") if name in table}
+    with ThreadPoolExecutor() as pool:
+        table = table.assign(**dict(zip(ids, pool.map(tables.as_ids, ids.values()), strict=True)))
     tables.require(table, "query", "candidate", advice="; name it with --column ROLE=NAME")
-    pairs = table[table.columns.intersection(["query", "candidate", "work"])].copy()
+    pairs = table[list(ids)]
     if "rank" in table:
         pairs["rank"] = tables.as_numbers(table, "rank")
     if "seen_in_training" in table:
@@ -81,9 +83,7 @@ def _name_roles(table: pd.DataFrame, given: dict[str, list[str]]) -> pd.DataFram
             raise InputError(f"{table.attrs['source']}: no column {some(names)} among {some(table.columns, 12)}")
         if found and role not in ("score", found[0]):
             table = table.drop(columns=role, errors="ignore").rename(columns={found[0]: role})
-    for role, aliases in _ALIASES.items():  # one by one: "reference" is the candidate if there is a query
-        table = tables.rename_known(table, {role: aliases.split()})
-    return table
+    return tables.rename_known(table, {role: aliases.split() for role, aliases in _ALIASES.items()})
 
 
 def _labels(table: pd.DataFrame, named: bool) -> pd.Series | None:

@@ -46,7 +46,9 @@ def read_table(source: Source, known: Collection[str], *, only: Callable[[str], 
     named = (names != "") & ~names.str.startswith("unnamed:")
     if names[named].has_duplicates:
         raise InputError(f"{name}: more than one column is called {some(names[named & names.duplicated()])}")
-    table = table.set_axis(names, axis=1).loc[:, named & (names.map(only) if only else True)].dropna(how="all")
+    table = table.set_axis(names, axis=1).loc[:, named & (names.map(only) if only else True)]
+    if not any(table[name].notna().all() for name in table):
+        table = table.dropna(how="all")
     if table.empty:
         raise InputError(f"{name}: it has no rows")
     table.attrs["source"] = name
@@ -124,8 +126,10 @@ def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] |
 
 def rename_known(table: pd.DataFrame, aliases: Mapping[str, Collection[str]]) -> pd.DataFrame:
     """Give each wanted name to the first of its aliases that the table has, unless it has the name itself."""
-    found = {name: next((a for a in (name, *others) if a in table), name) for name, others in aliases.items()}
-    return table.rename(columns={alias: name for name, alias in found.items()})
+    renames: dict[str, str] = {}
+    for name, others in aliases.items():  # in order: a column that one name took is not there for the next
+        renames[next((a for a in (name, *others) if a in table and a not in renames), name)] = name
+    return table.rename(columns=renames)
 
 
 def require(table: pd.DataFrame, *columns: str, advice: str = "") -> None:
@@ -154,10 +158,20 @@ def as_text(values: pd.Series) -> pd.Series:
     return text.mask(empty) if (empty := text == "").any() else text
 
 
+def as_ids(values: pd.Series) -> pd.Series:
+    """``as_text``, as categories: ids that repeat are then trimmed and looked up only once."""
+    codes, distinct = pd.factorize(values)
+    merged, names = pd.factorize(as_text(pd.Series(distinct)))
+    codes = codes if len(names) == len(distinct) else np.append(merged, -1)[codes]
+    return pd.Series(pd.Categorical.from_codes(codes, names, validate=False), values.index)
+
+
 def parse_numbers(values: pd.Series, separator: str = ",") -> tuple[pd.Series, pd.Series]:
     """The values as floats, and which of them are neither a number nor a usual way of writing "missing"."""
     try:
-        return values.astype("float64[pyarrow]").astype(float), pd.Series(False, values.index)
+        return (values if values.dtype == float else values.astype("float64[pyarrow]")).astype(float), pd.Series(
+            False, values.index
+        )
     except (ValueError, TypeError, NotImplementedError):
         text = as_text(values).str.lower().str.replace("−", "-").str.removeprefix("'")
     text = text.mask(text.isin(_NO_NUMBER))
