@@ -3,7 +3,8 @@
     python -m coverfuse.recipes.default_ranker YOUTUBE_COVERS/tracks.csv
 
 It must serve collections unlike its own, so it also trains on copies of its data with titles swapped
-between works and with whole modalities gone. Its chroma encoder never saw these works.
+between works, with words and phones misheard, and with whole modalities gone.
+Its chroma encoder never saw these works.
 """
 
 from dataclasses import replace
@@ -32,6 +33,25 @@ def swap_titles(tracks: pd.DataFrame, share: float = 0.2, seed: int = 0) -> pd.D
     return swapped
 
 
+def mishear(tracks: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """The tracks with mistakes in their words and, independently, in their phones, as from audio.
+
+    Phones that are pronounced from a transcript share its mistakes, which would teach that one of the two is enough.
+    """
+    heard, generator = coverfuse.extract(tracks, modalities="phonemes,lyrics"), np.random.default_rng(seed)
+
+    def garble(texts: pd.Series, worst: float) -> list[str]:
+        units = [np.array(text.split(), object) for text in texts.fillna("")]
+        everything, garbled = np.concatenate(units), []
+        for track in units:
+            wrong, dropped = generator.random((2, len(track))) < generator.uniform(0, worst) * np.array([[1], [0.3]])
+            garbled.append(" ".join(np.where(wrong, generator.choice(everything, len(track)), track)[~dropped]))
+        return garbled
+
+    # A word is wrong if any of its four or so phones is.
+    return tracks.assign(phonemes=garble(heard["phonemes"], 0.5), lyrics=garble(heard["lyrics"], 1 - 0.5**4))
+
+
 def _study(tracks: pd.DataFrame, options: Options) -> Study:
     return study(read_inputs(tracks, None, None, None, options), options, relevant_from=None, include_seen=False)
 
@@ -41,6 +61,7 @@ def main(table: Path) -> None:
     found = _study(tracks, {})
     clean, pairs = found.examples.table, ["query", "candidate"]
     spoiled = _study(swap_titles(tracks), {"modalities": "metadata"}).examples.table
+    misheard = _study(mishear(tracks), {"modalities": "phonemes,lyrics"}).examples.table
 
     def without(*modalities: str) -> pd.DataFrame:
         return clean[[column for column in clean if modality_of(column) not in modalities]]
@@ -50,6 +71,7 @@ def main(table: Path) -> None:
         "titles swapped": without("metadata").merge(spoiled, on=pairs, how="left"),
         "no metadata": without("metadata"),
         "audio alone": without("metadata", "lyrics", "phonemes"),
+        "misheard": without("metadata", "lyrics", "phonemes").merge(misheard, on=pairs, how="left"),
     }
     repeated = found.examples.take(np.tile(np.arange(len(clean)), len(copies)))
     offsets = np.repeat(np.arange(len(copies)) * len(tracks), len(clean))
