@@ -13,7 +13,7 @@ import coverfuse
 from coverfuse.features import listening
 from coverfuse.features.phonemes import frames
 from coverfuse.models.hub import locate
-from coverfuse.models.transcription import transcribe
+from coverfuse.models.transcription import _Decoder, transcribe
 from coverfuse.models.whisper import Whisper
 from coverfuse.models.whisper_files import fingerprint, read_whisper
 from coverfuse.synthetic.performance import perform, write_performance
@@ -50,11 +50,13 @@ def test_text_equals_openai_whisper(checkpoint, windows):
     assert [w.no_speech for w in written] == pytest.approx([result.no_speech_prob for result in expected], abs=1e-3)
 
 
-def test_states_and_embedding_equal_transformers(windows):
+def test_states_and_embedding_equal_transformers(windows, monkeypatch):
     ours = Whisper(locate(TINY), torch.device("cpu"), torch.float32)
     states = ours.encode(windows[:1]).states
+    fed, step = [], _Decoder.step
+    monkeypatch.setattr(_Decoder, "step", lambda decoder, tokens: fed.append(tokens) or step(decoder, tokens))
     (window,) = transcribe(ours, states, "en")[1]
-    tokens = torch.tensor([ours.start_tokens("en") + ours.tokenizer.encode(" " + window.text)])
+    tokens = torch.stack(fed, 1)
     with torch.no_grad():
         theirs = WhisperForConditionalGeneration.from_pretrained(TINY).model(
             mel_of(windows[:1]), decoder_input_ids=tokens
@@ -64,9 +66,11 @@ def test_states_and_embedding_equal_transformers(windows):
 
 
 def test_low_precision_stays_close(windows):
-    exact, quick = (Whisper(locate(TINY), torch.device("cpu"), kind) for kind in (torch.float32, torch.bfloat16))
-    states = [model.encode(windows[:1]).states.float() for model in (exact, quick)]
-    assert torch.cosine_similarity(*states, dim=2).mean() > 0.99
+    exact, usual = (Whisper(locate(TINY), torch.device("cpu"), kind) for kind in (torch.float32, None))
+    states = [model.encode(windows[:1]).states.float() for model in (exact, usual)]
+    assert torch.cosine_similarity(*states, dim=2).mean() > (0.99 if usual.dtype == torch.bfloat16 else 0.99999)
+    hidden = states[0][0, :2]
+    torch.testing.assert_close(usual.logits(hidden.to(usual.dtype)).float(), exact.logits(hidden), atol=0.2, rtol=0.05)
 
 
 def test_a_name_a_folder_and_a_pt_file_are_one_model(checkpoint, songs):
