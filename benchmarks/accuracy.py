@@ -45,7 +45,7 @@ def show(runs, tracks=None, **options):
 
 
 def by_feature(run):
-    return {name: run.assign(score=run[name]).drop(columns="rank") for name in features_of(run)}
+    return {name: run.assign(score=run[name]).drop(columns="rank", errors="ignore") for name in features_of(run)}
 
 
 @app.command()
@@ -90,7 +90,8 @@ def shs():
     tracks = coverfuse.load_tracks(DATA / "shs-chroma")
     tracks = tracks[is_reported(tracks)].reset_index(drop=True)
     run = coverfuse.rank(tracks, modalities="audio", top=200)
-    show({"audio": run} | by_feature(run), tracks, k=200)  # the lists are the embedding's top 400
+    shortlists = coverfuse.score(tracks, modalities="audio").filter(regex=r"^(query|candidate|audio\.\w+)$")
+    show({"audio": run} | by_feature(shortlists), tracks, k=200)  # the shortlists are the embedding's top 200
     asked = tracks.sample(300, random_state=0)
     turned = [np.roll(np.load(file), 1 + number % 11, 1) for number, file in enumerate(asked["chroma"])]
     changed = {
@@ -187,6 +188,7 @@ def titles(titles: Path | None = None, pairs: Path | None = None):
         from coverfuse.features.metadata.cross_encoder import records
         from coverfuse.models.sentences import load_cross_encoder, pair_logits
 
+        labelled = labelled.sample(1500, random_state=0)
         model, start = load_cross_encoder(pairs, "auto"), time.perf_counter()
         logits = pair_logits(
             model, *(records(side_of(labelled, s), candidate=s == "candidate") for s in ("query", "candidate"))

@@ -50,7 +50,7 @@ def train_pairs(
     _freeze_vocabulary(model)
     data = Dataset.from_dict({"first": list(first), "second": list(second), "label": labels.astype(np.float32)})
     kind, best = (CrossEncoderTrainer, CrossEncoderTrainingArguments), _BestEpoch(model, validate)
-    options = {"num_train_epochs": epochs, "learning_rate": 1e-4, "per_device_train_batch_size": 16}
+    options = {"num_train_epochs": epochs, "learning_rate": 3e-5, "per_device_train_batch_size": 16}
     return _run(kind, model, data, BinaryCrossEntropyLoss(model), best, **options)
 
 

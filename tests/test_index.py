@@ -60,6 +60,13 @@ def test_a_changed_track_takes_its_old_selfs_place(tmp_path, tracks):
     assert coverfuse.rank(tmp_path, queries=tracks[1:2], top=2)["probability"].round().tolist() == [1, 0]
 
 
+def test_another_albums_namesake_replaces_nothing(songs, tmp_path):
+    coverfuse.index(songs / "work0", output=tmp_path, modalities="audio")
+    for album in (songs / "work1", coverfuse.load_tracks(songs / "work1").drop(columns="dataset")):
+        with pytest.raises(coverfuse.InputError, match="already has the ids 'take"):
+            coverfuse.index(album, output=tmp_path)
+
+
 def test_a_small_index_is_recounted_as_it_doubles_and_never_loses_a_track(tracks_file, tmp_path):
     tracks = coverfuse.load_tracks(tracks_file)
     for part in (tracks[:2], tracks[2:30]):

@@ -10,7 +10,6 @@ from sklearn.metrics import average_precision_score, f1_score
 
 from coverfuse.features.collection import find_model
 from coverfuse.features.metadata.cross_encoder import records
-from coverfuse.features.sentences import SENTENCE_MODEL
 from coverfuse.finetuning.saving import save_model
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.finetuning.works import before_and_after, split_works
@@ -18,6 +17,9 @@ from coverfuse.io.tables import Source
 from coverfuse.models.sentences import load_cross_encoder, pair_logits
 from coverfuse.models.text_training import train_pairs
 from coverfuse.store import Store
+
+# It already matches words across two texts. A plain encoder needs many thousands of pairs to learn that.
+BASE = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 
 def finetune(
@@ -48,7 +50,7 @@ def finetune(
         for side, is_candidate in ((queries.fillna({"title": queries["video_title"]}), False), (candidates, True))
     )
     torch.manual_seed(0)
-    parent = find_model(base or SENTENCE_MODEL, cache)
+    parent = find_model(base or BASE, cache)
     model = load_cross_encoder(parent.path, device)
 
     def validate() -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from coverfuse.errors import InputError
+from coverfuse.errors import InputError, some
 from coverfuse.identity import blind_order
 from coverfuse.indexing.index import FINGERPRINT, Basis, Index, fingerprints
 from coverfuse.indexing.jobs import IndexedJob, model_options, new_tracks, newcomers, representation_of
@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 
 def grow(index: Index, tracks: pd.DataFrame, options: Options) -> Index:
     """The index with these tracks added, and saved. Tracks have their fingerprints."""
-    kept = index.tracks() if min(index.basis.counts.values()) < SEGMENT else None
-    if kept is not None and _outgrown(index, kept := kept[~kept["id"].isin(tracks["id"])], tracks, options):
+    _refuse_namesakes(index, tracks)
+    if (kept := _to_recount(index, tracks, options)) is not None:
         log.info("the catalogue has doubled, so its term weights and context are counted afresh")
         newcomers(index, tracks[:1][["id"]], options)  # refuses other models
         options = options | index.basis.options  # type: ignore[assignment]
@@ -106,8 +106,30 @@ def _counts(tracks: pd.DataFrame, modalities: list[str]) -> dict[str, int]:
     return {name: int(has_modality(tracks, name).sum()) for name in modalities}
 
 
-def _outgrown(index: Index, kept: pd.DataFrame, added: pd.DataFrame, options: Options) -> bool:
-    """Whether a modality had few tracks when the index was built, has twice as many now, and all can be read anew."""
-    now = _counts(pd.concat([kept, added]), index.basis.modalities)
-    doubled = any(then < SEGMENT and now[name] > 2 * then for name, then in index.basis.counts.items())
-    return doubled and fingerprints(kept, Store(options.get("store"))).eq(kept[FINGERPRINT]).all()
+def _refuse_namesakes(index: Index, tracks: pd.DataFrame) -> None:
+    """Two albums may each have an "01". Only a track from the same place is taken for a new version of an old one."""
+    old = index.tracks(index.rows_with("id", tracks["id"]))
+    places = ["dataset", "audio", "chroma"]
+    was, now = (
+        _storable(t.set_index("id").reindex(old["id"], columns=places)).astype("str").fillna("") for t in (old, tracks)
+    )
+    moved = (was != now) & (was != "") & (now != "")
+    for column in places[1:]:
+        moved[column] &= np.array([Path(path).exists() for path in was[column]], bool)
+    if len(clashes := was.index[moved.any(axis=1)]):
+        raise InputError(
+            f"{index.folder} already has the ids {some(clashes)}, from another data set or file. "
+            "Give these tracks other ids, or index them in a new folder"
+        )
+
+
+def _to_recount(index: Index, added: pd.DataFrame, options: Options) -> pd.DataFrame | None:
+    """The tracks that stay, if a modality that had few has now doubled, and they can all be read anew."""
+    more = _counts(added, index.basis.modalities)
+    few = {name: count for name, count in index.basis.counts.items() if count < SEGMENT and more[name]}
+    if not few:
+        return None
+    kept = index.tracks()
+    kept = kept[~kept["id"].isin(added["id"])]
+    doubled = any(has_modality(kept, name).sum() + more[name] > 2 * count for name, count in few.items())
+    return kept if doubled and fingerprints(kept, Store(options.get("store"))).eq(kept[FINGERPRINT]).all() else None
