@@ -13,6 +13,7 @@ from hypothesis import settings
 from coverfuse.synthetic.performance import write_performance
 from coverfuse.synthetic.songbook import SONGS
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
