@@ -42,10 +42,10 @@ def seen_in_training(tracks: pd.DataFrame, records: Iterable[dict[str, Any]], st
     for record in records:
         for column, hashes in record.get("tracks", {}).items():
             for ours in tracks.columns.intersection(_TITLES if column in _TITLES else [column]):
-                seen |= _hashes(tracks, ours, store).isin(hashes)
+                seen |= _hashes(tracks, ours, store).astype(object).isin(hashes)
         for name, hashes in record.get("works", {}).items():
             if "dataset" in tracks and (tracks["dataset"] == name).any():
-                seen |= (tracks["dataset"] == name) & _work_hashes(tracks).isin(hashes)
+                seen |= (tracks["dataset"] == name) & _work_hashes(tracks).astype(object).isin(hashes)
     if "work" in tracks:
         seen |= tracks["work"].isin(tracks.loc[seen, "work"].dropna())
     return seen.to_numpy()

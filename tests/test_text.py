@@ -102,3 +102,9 @@ def test_a_track_marked_instrumental_has_no_words(tracks):
     table = tracks.head(3).assign(instrumental=["Yes", "no", None])
     heard = coverfuse.extract(table, modalities="lyrics,phonemes")
     assert heard["has_lyrics"].tolist() == heard["has_phonemes"].tolist() == [False, True, True]
+
+
+def test_a_rippers_placeholder_is_no_title():
+    titles = ["Track 04", "track4", "07", "Untitled", "1979", "Song 2", "Tracks of My Tears"]
+    found = coverfuse.extract(pd.DataFrame({"id": titles, "title": titles}))
+    assert found["has_metadata"].tolist() == [False] * 4 + [True] * 3

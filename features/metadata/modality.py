@@ -13,7 +13,7 @@ from coverfuse.features.collection import Collection, Representation, pack_text,
 from coverfuse.features.metadata.cross_encoder import CrossEncoded, represent_records
 from coverfuse.features.metadata.name_match import NameMatch, represent_parts
 from coverfuse.features.metadata.performers import settle_performers
-from coverfuse.features.metadata.titles import Part, fold, parts_of, performer_names
+from coverfuse.features.metadata.titles import Part, fold, is_placeholder, parts_of, performer_names
 from coverfuse.features.scorers import Cosine, Strings, TfIdf
 from coverfuse.features.sentences import SENTENCE_MODEL, sentence_vectors
 
@@ -26,10 +26,11 @@ class Metadata(Indexable):
 
     def represent(self, collection: Collection) -> Representation:
         text, models, statistics = collection.text, collection.settings.models, collection.statistics
-        titles = [song or video for song, video in zip(text("title"), text("video_title"), strict=True)]
+        songs = ["" if is_placeholder(title) else title for title in text("title")]
+        titles = [song or video for song, video in zip(songs, text("video_title"), strict=True)]
         performers = list(map(performer_names, text("artist"), text("channel")))
         parts = settle_performers(list(map(parts_of, titles, performers)), performers, statistics)
-        videos = [video if song else "" for song, video in zip(text("title"), text("video_title"), strict=True)]
+        videos = [video if song else "" for song, video in zip(songs, text("video_title"), strict=True)]
         others = zip(map(parts_of, videos, performers), map(_notes, text("description"), text("keywords")), strict=True)
         everything = [[*own, *video, *notes] for own, (video, notes) in zip(parts, others, strict=True)]
         names = [_song_name(own) for own in parts]

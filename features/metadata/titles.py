@@ -37,6 +37,7 @@ _SONG_WORDS = set(
     this that what when where how all no not so love""".split()
 )
 _BAND_WORDS = set("band orchestra trio quartet quintet brothers sisters singers choir ensemble".split())
+_PLACEHOLDER = regex.compile(r"(?:(?:audio ?)?track|piste|pista|untitled|unknown|(?:new )?recording) ?\d*|0\d+|\d\d?")
 _MOST_PARTS = 8
 
 
@@ -53,6 +54,11 @@ def fold(text: str) -> str:
     """Lower-case ASCII words, so that accents, case, punctuation and script hide no match."""
     text = regex.sub(r"[\p{So}'’`]", "", unicodedata.normalize("NFKC", text).casefold()).replace("&", " and ")
     return " ".join(regex.findall(r"[a-z0-9]+", regex.sub("['`]", "", anyascii(text).lower())))
+
+
+def is_placeholder(title: str) -> bool:
+    """Whether a ripper or recorder made it up, as "Track 04": two of those are no evidence of a cover."""
+    return len(title) < 30 and bool(_PLACEHOLDER.fullmatch(fold(title)))
 
 
 @functools.lru_cache(maxsize=1 << 16)
