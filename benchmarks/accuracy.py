@@ -178,10 +178,13 @@ def titles(titles: Path | None = None, pairs: Path | None = None):
     songs, videos = true["query_title"].unique(), labelled["candidate_video_title"].unique()
     tracks = pd.DataFrame({"title": [*songs, *videos], "role": ["query"] * len(songs) + ["candidate"] * len(videos)})
     tracks["id"] = tracks["role"] + " " + tracks["title"]
-    qrels = pd.DataFrame(
-        {"query": "query " + true["query_title"], "candidate": "candidate " + true["candidate_video_title"]}
-    )
-    show(_title_runs(tracks, titles, pairs), qrels=qrels.assign(label=1))
+    runs, columns = _title_runs(tracks, titles, pairs), ["query_title", "candidate_video_title"]
+    own = labelled[["query_title", "query_video_title"]].set_axis(columns, axis=1)
+    own = own[own["query_title"].isin(songs) & own["candidate_video_title"].isin(videos)]
+    for name, covers in (("As labelled", true[columns]), ("A song's own video counts too", pd.concat([true, own]))):
+        qrels = {"query": "query " + covers[columns[0]], "candidate": "candidate " + covers[columns[1]], "label": 1}
+        print(name)
+        show(runs, qrels=pd.DataFrame(qrels))
     hard = coverfuse.load_tracks(DATA / "video-titles/shs100k2_test_one.csv", subset="hard-negatives")
     show(_title_runs(hard, titles, pairs), hard)
     if pairs:

@@ -165,7 +165,7 @@ def test_synthetic_sinhala_originals_query_their_covers(tmp_path):
 
 def test_the_title_stress_tests():
     table = pd.DataFrame({"id": list("abcd"), "work": list("wwwx"), "title": ["Dusk", "DUSK", "Abend", "Dusk"]})
-    table = table.assign(artist=list("ABCD"), title_generated=[None, None, None, "Dusk photography tips"])
+    table = table.assign(artist=list("ABCD"), title_generated=[None, None, None, "Dusk photography\ntips"])
     assert load_tracks(table, subset="distinct-titles")["id"].tolist() == ["a", "c", "d"]
     hard = load_tracks(table, subset="hard-negatives").query("role == 'candidate'")
     assert hard["title"].tolist() == ["A - Dusk", "DUSK - B", "C - Abend", "Dusk photography tips"]

@@ -50,7 +50,7 @@ def _hard_negatives(tracks: pd.DataFrame) -> pd.DataFrame:
     parts = [
         queries[["work", "title"]].assign(id=queries["id"] + "/song", role="query"),
         songs[["id", "work"]].assign(title=videos, role="candidate"),
-        tracks.loc[decoys, ["id"]].assign(title=tracks["title_generated"], role="candidate"),
+        tracks.loc[decoys, ["id"]].assign(title=tracks["title_generated"].str.split().str.join(" "), role="candidate"),
     ]
     return pd.concat(parts).assign(dataset=tracks.get("dataset"))
 
