@@ -1,6 +1,7 @@
 """Audio files to mono samples, through the FFmpeg that PyAV brings."""
 
 import array
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from coverfuse.errors import UnreadableFileError
 
 RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every modality
 LONGEST_HOURS = 4
+_BLOCK = 1 << 17  # samples
 # Named containers only: FFmpeg would also follow a playlist that is dressed up as audio.
 _CONTAINERS = {"format_whitelist": "wav,w64,aiff,flac,mp3,aac,mov,ogg,matroska,asf", "protocol_whitelist": "file"}
 
@@ -49,35 +51,39 @@ def decode(path: str | Path) -> np.ndarray:
 
 
 def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:
-    stream = container.streams.audio[0]
-    converter, resampler, form = None, None, None
-    for frame in _frames(container, stream):
-        if form != (form := (frame.sample_rate, frame.layout.name, frame.format.name)):  # joined files change
-            yield from _drain(converter, resampler, None)
-            converter = av.AudioResampler("flt", frame_size=1 << 17)
-            resampler = soxr.ResampleStream(frame.sample_rate, RATE, 1)
+    for (rate, _, _), blocks in itertools.groupby(_blocks(container), _form):
+        converter, resampler = av.AudioResampler("flt"), soxr.ResampleStream(rate, RATE, 1)
+        for block in (floats for block in blocks for floats in converter.resample(block)):
+            channels = block.layout.nb_channels
+            samples = block.to_ndarray().reshape(-1, channels)
+            mono = samples[:, 0] if channels == 1 else samples @ np.full(channels, 1 / channels, np.float32)
+            yield mono if rate == RATE else resampler.resample_chunk(mono)
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _form(block: av.AudioFrame) -> tuple[int, str, str]:
+    return block.sample_rate, block.layout.name, block.format.name
+
+
+def _blocks(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    """The decoder's thousands of small frames, gathered into a few large ones."""
+    gathered = av.AudioFifo()
+    for frame in _frames(container):
         frame.pts = None
-        yield from _drain(converter, resampler, frame)
-    yield from _drain(converter, resampler, None)
+        try:
+            gathered.write(frame)
+        except ValueError:  # joined files may change their rate, layout or format
+            yield from filter(None, [gathered.read()])
+            gathered = av.AudioFifo()
+            gathered.write(frame)
+        if gathered.samples >= _BLOCK:
+            yield from filter(None, [gathered.read()])
+    yield from filter(None, [gathered.read()])
 
 
-def _frames(container: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-    for packet in container.demux(stream):
+def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    for packet in container.demux(container.streams.audio[0]):
         try:
             yield from packet.decode()
         except av.InvalidDataError:  # a damaged frame, or a tag in mid-stream: players go on too
             continue
-
-
-def _drain(
-    converter: av.AudioResampler | None, resampler: soxr.ResampleStream | None, frame: av.AudioFrame | None
-) -> Iterator[np.ndarray]:
-    """Pass a frame on, or with ``None`` flush what is held back."""
-    if converter is None or resampler is None:
-        return
-    for block in converter.resample(frame):
-        channels = block.layout.nb_channels
-        samples = block.to_ndarray().reshape(-1, channels)
-        yield resampler.resample_chunk(samples @ np.full(channels, 1 / channels, np.float32))
-    if frame is None:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

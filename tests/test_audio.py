@@ -12,6 +12,7 @@ from coverfuse.errors import UnreadableFileError
 from coverfuse.features import decoding
 from coverfuse.features.audio.chroma import FRAME_RATE, chroma_from_audio, read_chroma
 from coverfuse.features.audio.cqt import cqt
+from coverfuse.features.decoding import RATE
 from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
@@ -131,3 +132,13 @@ def test_real_hpcp_and_crema_of_one_recording_match(real_data, tracks):
     others = coverfuse.load_tracks(real_data / "youtube-covers").head(30)
     run = coverfuse.rank(pd.concat([real, others]), modalities="audio", top=1).set_index("query")
     assert run.loc[["crema", "hpcp"], "candidate"].tolist() == ["hpcp", "crema"]
+
+
+def test_joined_files_of_different_rates_decode_whole(tmp_path):
+    for name, rate, channels in (("a", 44100, 2), ("b", 22050, 1)):
+        tone = 0.3 * np.sin(2 * np.pi * 440 * np.arange(5 * rate) / rate)
+        soundfile.write(tmp_path / f"{name}.mp3", np.tile(tone[:, None], channels), rate)
+    (tmp_path / "both.mp3").write_bytes((tmp_path / "a.mp3").read_bytes() + (tmp_path / "b.mp3").read_bytes())
+    samples = decoding.decode(tmp_path / "both.mp3")
+    assert len(samples) / RATE == pytest.approx(10, abs=0.3)
+    assert [np.abs(np.fft.rfft(samples[s * RATE :][:RATE])).argmax() for s in (1, 8)] == [440, 440]

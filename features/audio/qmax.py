@@ -75,37 +75,30 @@ def _limit(total: float, square: float, count: int) -> float:
 def _stacked_similarity(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarray:
     """Dot products of frames, summed over ``STACK`` steps of each diagonal by a running sum."""
     width = len(candidate) - STACK + 1
-    bins = np.empty((12, len(candidate)), float32)
+    bins = np.empty((12, -(-len(candidate) // 16) * 16), float32)  # padded, so that every row starts aligned
     for k in range(12):
-        bins[k] = candidate[:, (k + shift) % 12]
-    recent = np.zeros((STACK + 1, len(candidate)), float32)  # running sums along the diagonals
+        bins[k, : len(candidate)] = candidate[:, (k + shift) % 12]
+    recent = np.zeros((STACK + 1, len(candidate) + 1), float32)  # running sums along the diagonals, after a 0
     stacked = np.empty((len(query) - STACK + 1, width), float32)
-    products = np.empty(len(candidate), float32)
     for i in range(len(query)):
-        _dot_with_all(query[i], bins, products)
         now, above = recent[i % (STACK + 1)], recent[(i + STACK) % (STACK + 1)]
-        now[0] = products[0]
-        right, gains = now[1:], products[1:]
-        for j in range(len(gains)):
-            right[j] = above[j] + gains[j]
+        _add_dots(query[i], bins, above, now[1:])
         if i >= STACK - 1:
             row, ends, before = stacked[i - STACK + 1], now[STACK:], recent[(i + 1) % (STACK + 1)]
-            row[0] = now[STACK - 1]
-            rest = row[1:]
-            for j in range(width - 1):
-                rest[j] = ends[j] - before[j]
+            for j in range(width):
+                row[j] = ends[j] - before[j]
     return stacked
 
 
 @kernel
-def _dot_with_all(frame: np.ndarray, bins: np.ndarray, products: np.ndarray) -> None:
+def _add_dots(frame: np.ndarray, bins: np.ndarray, earlier: np.ndarray, sums: np.ndarray) -> None:
     # Written out, so that the compiler keeps the frame in registers and vectorises over j.
     a, b, c, d, e, f = frame[0], frame[1], frame[2], frame[3], frame[4], frame[5]
     g, h, k, m, n, p = frame[6], frame[7], frame[8], frame[9], frame[10], frame[11]
-    for j in range(len(products)):
+    for j in range(len(sums)):
         low = a * bins[0, j] + b * bins[1, j] + c * bins[2, j] + d * bins[3, j] + e * bins[4, j] + f * bins[5, j]
         high = g * bins[6, j] + h * bins[7, j] + k * bins[8, j] + m * bins[9, j] + n * bins[10, j]
-        products[j] = low + high + p * bins[11, j]
+        sums[j] = earlier[j] + low + high + p * bins[11, j]
 
 
 @kernel
