@@ -53,7 +53,7 @@ def decode(path: str | Path) -> np.ndarray:
 def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:
     for (rate, _, _), blocks in itertools.groupby(_blocks(container), _form):
         converter, resampler = av.AudioResampler("flt"), soxr.ResampleStream(rate, RATE, 1)
-        for block in (floats for block in blocks for floats in converter.resample(block)):
+        for block in itertools.chain.from_iterable(map(converter.resample, blocks)):
             channels = block.layout.nb_channels
             samples = block.to_ndarray().reshape(-1, channels)
             mono = samples[:, 0] if channels == 1 else samples @ np.full(channels, 1 / channels, np.float32)

@@ -41,12 +41,16 @@ def index(tracks: Source, *, output: str | Path, **options: Unpack[Options]) -> 
             if asked and set(asked) != set(before.basis.modalities):
                 raise InputError(f"{folder} indexes {', '.join(before.basis.modalities)}: leave out --modalities")
             known = before.labels[before.live]
-            changed = table[~table[FINGERPRINT].isin(known[FINGERPRINT])]
+            changed = table[~_among(table, known, FINGERPRINT)]
             after = grow(before, changed, options) if len(changed) else before
         else:
             known = table[:0]
             after = build(folder, table, [name for name in BUILT_IN if name in (asked or BUILT_IN)], options)
-    status = pd.Series("added", table.index).mask(table["id"].isin(known["id"]), "replaced")
-    status[table[FINGERPRINT].isin(known[FINGERPRINT])] = "unchanged"
-    status[~table[FINGERPRINT].isin(after.labels.loc[after.live, FINGERPRINT])] = "skipped"
+    status = pd.Series("added", table.index).mask(_among(table, known, "id"), "replaced")
+    status[_among(table, known, FINGERPRINT)] = "unchanged"
+    status[~_among(table, after.labels[after.live], FINGERPRINT)] = "skipped"
     return table[["id"]].assign(status=status).reset_index(drop=True)
+
+
+def _among(tracks: pd.DataFrame, others: pd.DataFrame, column: str) -> pd.Series:
+    return tracks[column].astype(object).isin(others[column].astype(object))  # Arrow's text is slow at this

@@ -1,6 +1,7 @@
 """An index's files. Each is written once and memory-mapped, so only what a query touches is read."""
 
 import json
+import math
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,7 +29,8 @@ def read_arrays(path: Path) -> Arrays:
     arrays = {}
     for row in _map_table(path).to_batches():
         name, kind, shape = json.loads(row["header"][0].as_py())
-        arrays[name] = np.frombuffer(row["data"][0].as_buffer(), np.lib.format.descr_to_dtype(kind)).reshape(shape)
+        data = row["data"].buffers()[-1] or b""  # the cell itself would be a copy
+        arrays[name] = np.frombuffer(data, np.lib.format.descr_to_dtype(kind), math.prod(shape)).reshape(shape)
     return arrays
 
 
