@@ -1,6 +1,5 @@
 """The command line: each command is a thin call of the Python function of the same name."""
 
-import atexit
 import gc
 import logging
 import sys
@@ -14,7 +13,6 @@ MISTAKE, SKIPPED = 2, 3  # exit statuses
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
-    atexit.register(gc.freeze)  # nor need they be searched on the way out
     log = logging.getLogger("coverfuse")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
