@@ -28,7 +28,7 @@ def grow(index: Index, tracks: pd.DataFrame, options: Options) -> Index:
     """The index with these tracks added, and saved. Tracks have their fingerprints."""
     _refuse_namesakes(index, tracks)
     if (kept := _to_recount(index, tracks, options)) is not None:
-        log.info("the catalogue has doubled, so its term weights and context are counted afresh")
+        log.info("a modality has twice the tracks it had, so term weights and context are counted afresh")
         newcomers(index, tracks[:1][["id"]], options)  # refuses other models
         options = options | index.basis.options  # type: ignore[assignment]
         return build(index.folder, pd.concat([kept, tracks]), index.basis.modalities, options, whole=True)
