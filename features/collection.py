@@ -63,11 +63,6 @@ class Model:
         """The model's files on this machine: a cluster's node downloads its own copy."""
         return self.path if self.path.exists() else locate(self.name)
 
-    @property
-    def portable_name(self) -> str:
-        """A name that finds the model from any folder."""
-        return str(self.path.resolve()) if Path(self.name).expanduser().exists() else self.name
-
 
 @dataclass
 class Recording:

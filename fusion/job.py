@@ -43,6 +43,11 @@ def has_modality(tracks: pd.DataFrame, modality: str) -> np.ndarray:
     return tracks[tracks.columns.intersection(_SOURCES.get(modality, ["id"]))].notna().any(axis=1).to_numpy()
 
 
+def check_pair_limit(queries: int, candidates: int, depth: int | None) -> None:
+    if depth is None and queries * candidates > MOST_PAIRS:
+        raise InputError(f"every pair would be more than the limit of {MOST_PAIRS:,}: choose a number with --top")
+
+
 class Job:
     """One command's work on one set of inputs.
 
@@ -108,8 +113,7 @@ class Job:
         if inputs.pairs is not None:
             return inputs.pairs["query"].to_numpy(), inputs.pairs["candidate"].to_numpy()
         queries, catalogue = np.flatnonzero(is_query(inputs.tracks)), is_candidate(inputs.tracks)
-        if self.depth is None and len(queries) * catalogue.sum() > MOST_PAIRS:
-            raise InputError(f"every pair would be more than the limit of {MOST_PAIRS:,}: choose a number with --top")
+        check_pair_limit(len(queries), int(catalogue.sum()), self.depth)
         if inputs.proposer is None:
             return None
         keys = nearest(inputs.proposer, queries, catalogue, self.depth or len(catalogue))

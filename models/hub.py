@@ -16,6 +16,12 @@ def locate(name: str) -> Path:
     return path if path.exists() else _download(name)
 
 
+def portable_name(name: str | Path) -> str:
+    """A name that finds the same model from any folder."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.exists() else str(name)
+
+
 def weight_files(path: Path) -> list[Path]:
     """The files that hold a model's weights: safetensors where there are any."""
     if path.is_file():

@@ -41,13 +41,13 @@ def index(tracks: Source, *, output: str | Path, **options: Unpack[Options]) -> 
             if asked and set(asked) != set(before.basis.modalities):
                 raise InputError(f"{folder} indexes {', '.join(before.basis.modalities)}: leave out --modalities")
             known = before.labels[before.live]
-            changed = table[~_among(table, known, FINGERPRINT)]
-            after = grow(before, changed, options) if len(changed) else before
+            unchanged = _among(table, known, FINGERPRINT)
+            after = before if unchanged.all() else grow(before, table[~unchanged], options)
         else:
-            known = table[:0]
+            known, unchanged = table[:0], pd.Series(False, table.index)
             after = build(folder, table, [name for name in BUILT_IN if name in (asked or BUILT_IN)], options)
     status = pd.Series("added", table.index).mask(_among(table, known, "id"), "replaced")
-    status[_among(table, known, FINGERPRINT)] = "unchanged"
+    status[unchanged] = "unchanged"
     status[~_among(table, after.labels[after.live], FINGERPRINT)] = "skipped"
     return table[["id"]].assign(status=status).reset_index(drop=True)
 

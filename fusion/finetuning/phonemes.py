@@ -21,6 +21,7 @@ from coverfuse.io.tables import Source
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models import ctc_training
 from coverfuse.models.folders import WORK, save_weights
+from coverfuse.models.hub import portable_name
 from coverfuse.provenance import training_record
 from coverfuse.store import Store
 
@@ -71,7 +72,7 @@ def finetune(
         ctc_training.train_head(head, windows[0], windows[1], schedule)
         after = error_rates(reported, lambda samples: listener.listen(samples, words=False)["phones"])
         kind, write = "phonemes", lambda staging: save_weights(head, staging)
-        facts = {"whisper": base.portable_name, "encoder": encoder_fingerprint(base, cache)}
+        facts = {"whisper": portable_name(base.name), "encoder": encoder_fingerprint(base, cache)}
     results = after.rename(columns={"error_rate": "error_rate_after"})
     results.insert(3, "error_rate_before", before["error_rate"])
     heard = lines.loc[lines["split"] != "test", ["audio"]].drop_duplicates()

@@ -8,11 +8,12 @@ import pandas as pd
 from tqdm import tqdm
 
 from coverfuse.features.decoding import RATE, decode
+from coverfuse.features.phonemes.frames import WINDOW
 from coverfuse.features.phonemes.inventory import to_numbers
 from coverfuse.features.phonemes.pronounce import pronounce
+from coverfuse.io.atomic import replacing
 from coverfuse.models.ctc_training import SungWindow
 
-WINDOW = 30.0
 Line = tuple[float, float, np.ndarray]
 
 
@@ -21,7 +22,6 @@ def cut_windows(lines: pd.DataFrame, folder: Path, prepare: Callable[[np.ndarray
 
     Files are named by the songs' ``digest``, so a second run prepares only what is missing.
     """
-    folder.mkdir(parents=True, exist_ok=True)
     windows = []
     for digest, song in tqdm(lines.groupby("digest", sort=False), desc="preparing", disable=None, leave=False):
         samples = decode(song["audio"].iloc[0])
@@ -29,8 +29,8 @@ def cut_windows(lines: pd.DataFrame, folder: Path, prepare: Callable[[np.ndarray
             file = folder / f"{digest}-{start:.2f}.npy"
             if not file.exists():
                 prepared = prepare(samples[round(start * RATE) :][: round(WINDOW * RATE)])
-                np.save(folder / "partial.npy", prepared.astype(np.float16))
-                (folder / "partial.npy").replace(file)
+                with replacing(file) as path:
+                    np.save(path, prepared.astype(np.float16))
             windows.append(SungWindow(file, end - start, [(a - start, b - start, p) for a, b, p in inside]))
     return windows
 

@@ -22,6 +22,7 @@ from coverfuse.finetuning.works import average_precisions, before_and_after, lab
 from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import Source
 from coverfuse.models.folders import WORK, save_weights
+from coverfuse.models.hub import portable_name
 from coverfuse.models.xcover import Design
 from coverfuse.models.xcover_training import CHUNKS, train_xcover
 from coverfuse.options import Options
@@ -91,6 +92,6 @@ def finetune(
         results=before_and_after(history, works[validation]),
         records=[record],
         design=asdict(design),
-        whisper=whisper and whisper.portable_name,
+        whisper=whisper and portable_name(whisper.name),
         whisper_digest=whisper and whisper.digest,
     )

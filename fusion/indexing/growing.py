@@ -55,7 +55,8 @@ def build(folder: Path, tracks: pd.DataFrame, modalities: list[str], options: Op
     if not whole:
         index.save()
     index = _add(index, tracks[SEGMENT:], options, saving=not whole)
-    index.save()
+    if whole:
+        index.save()
     return index
 
 

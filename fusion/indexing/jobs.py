@@ -1,7 +1,6 @@
 """Jobs on an index. Its tracks and some new ones share one numbering: the index's rows, then the new."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from coverfuse.features.collection import Collection, Representation
 from coverfuse.indexing.index import Index
 from coverfuse.inputs import Inputs
 from coverfuse.job import Job, Pairs
+from coverfuse.models.hub import portable_name
 from coverfuse.options import Options, as_list, asked_modalities, built_in, read_settings
 from coverfuse.provenance import seen_in_training
 
@@ -22,11 +22,7 @@ _MODEL_OPTIONS = ("whisper", "recogniser", "models")
 
 def model_options(options: Options) -> dict[str, Any]:
     """The user's choice of models, under names that find them from any folder."""
-
-    def portable(name: str | Path) -> str:
-        return str(path.resolve()) if (path := Path(name).expanduser()).exists() else str(name)
-
-    chosen = {name: [portable(value) for value in as_list(options.get(name))] for name in _MODEL_OPTIONS}
+    chosen = {name: [portable_name(value) for value in as_list(options.get(name))] for name in _MODEL_OPTIONS}
     return {name: values if name == "models" else values[0] for name, values in chosen.items() if values}
 
 

@@ -19,8 +19,8 @@ from coverfuse.features.scorers import Dense, TfIdf
 from coverfuse.indexing.index import FINGERPRINT, Index, fingerprints
 from coverfuse.indexing.jobs import IndexedJob, newcomers
 from coverfuse.indexing.segments import Segment
-from coverfuse.io.pairs import MOST_PAIRS
 from coverfuse.io.tracks import CONTENT, find_queries
+from coverfuse.job import check_pair_limit
 from coverfuse.labels import is_query
 from coverfuse.options import Options
 from coverfuse.shortlist import shortlist
@@ -52,8 +52,7 @@ def query_jobs(
     queries, members = _find_members(
         index, queries[is_query(queries)].reset_index(drop=True), Store(options.get("store"))
     )
-    if depth is None and len(queries) * index.size > MOST_PAIRS:
-        raise InputError(f"every pair would be more than the limit of {MOST_PAIRS:,}: choose a number with --top")
+    check_pair_limit(len(queries), index.size, depth)
     new = newcomers(index, queries, options, usual)
     rows = np.where(members >= 0, members, index.size + np.arange(len(queries)))
     catalogue, answered = np.append(index.live, np.zeros(len(queries), bool)), False

@@ -11,8 +11,8 @@ from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_folder
 from coverfuse.io.subsets import take_subset
 from coverfuse.io.tables import as_text, read_table
 
-# Frames a second, in order of preference. All three were computed at 44.1 kHz with a hop of 512.
-_DA_TACOS_RATES = {"hpcp": 44100 / 512, "crema": 44100 / 512, "cens": 44100 / 512}
+_DA_TACOS_FEATURES = ("hpcp", "crema", "cens", "single_files")  # in order of preference
+_DA_TACOS_RATE = 44100 / 512  # frames a second, for all of them
 _DA_TACOS_FILE = re.compile(r"da-tacos_(\w+)_subset_metadata\.json")
 _DA_TACOS_FOLDER = re.compile(r"da-tacos_(\w+)_subset_(hpcp|crema|cens|single_files)")
 
@@ -69,12 +69,12 @@ def _da_tacos(root: Path, subset: str, feature: str | None = None) -> pd.DataFra
         raise InputError(f"{path}: not Da-TACOS metadata ({first_line(error)})") from error
     tracks = pd.DataFrame(rows, columns=["id", "work", "title", "artist", "instrumental"], dtype=object)
     tracks["role"] = tracks["work"].duplicated(keep=False).map({True: None, False: "candidate"})  # noise tracks
-    for kind in [feature] if feature else [*_DA_TACOS_RATES, "single_files"]:
+    for kind in [feature] if feature else _DA_TACOS_FEATURES:
         if (folder := root.absolute() / f"da-tacos_{subset}_subset_{kind}").is_dir():
             end = "" if kind == "single_files" else f"_{kind}"
             files = [folder / f"{work}{end}" / f"{track}{end}.h5" for track, work, *_ in rows]
             tracks["chroma"] = files
-            tracks["chroma_rate"] = _DA_TACOS_RATES.get(kind, _DA_TACOS_RATES["hpcp"])
+            tracks["chroma_rate"] = _DA_TACOS_RATE
             break
     return tracks.assign(dataset="da-tacos")
 
