@@ -18,16 +18,14 @@ from rapidfuzz import fuzz, process
 from sklearn.metrics import f1_score
 
 import coverfuse
-from coverfuse.context import features_of
 from coverfuse.eval.significance import compare_systems
-from coverfuse.examples import study
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.inputs import read_inputs
+from coverfuse.io.schema import features_of
 from coverfuse.io.title_pairs import read_title_pairs, side_of
-from coverfuse.learning import cross_validate
 from coverfuse.models.lambdamart import TreeSettings
+from coverfuse.ranking.learning import cross_validate
 from coverfuse.recipes.chroma_encoder import is_reported
-from coverfuse.recipes.default_ranker import swap_titles
+from coverfuse.recipes.default_ranker import study_of, swap_titles
 
 DATA = Path(os.environ["COVERFUSE_DATA"])
 YOUTUBE = DATA / "youtube-covers/tracks.csv"
@@ -123,11 +121,6 @@ def rerank():
     )
 
 
-def _study(tracks, modalities=None):
-    options = {"modalities": modalities}
-    return study(read_inputs(tracks, None, None, None, options), options, relevant_from=None, include_seen=False)
-
-
 @app.command()
 def robustness():
     """Cross-validated youtube-covers with spoiled titles or lyrics, and with half the queries' covers gone."""
@@ -137,15 +130,17 @@ def robustness():
         ("titles swapped", swap_titles(tracks, seed=1), f"{SUNG},metadata", SUNG),
         ("half the lyrics removed", halved, SUNG, "audio"),
     ):
-        found = _study(spoiled, on)
+        found = study_of(spoiled, on)
         scores = {m: cross_validate(found.examples, m.split(","), TreeSettings(), 5) for m in (on, off)}
         results = compare_systems({m: found.metrics(s) for m, s in scores.items()}, pd.Series(found.labels.works))
         print(name, results[["name", "map", "map_low", "map_high"]].to_markdown(index=False, floatfmt=".3f"), sep="\n")
 
-    found = _study(tracks, SUNG)
+    found = study_of(tracks, SUNG)
     examples, sure = found.examples, np.zeros(len(found.examples.table), bool)
     for training, test in examples.split(5):
-        ranker = coverfuse.Ranker().fit_examples(examples.take(training), len(np.unique(examples.queries[training])))
+        ranker = coverfuse.Ranker().fit_examples(
+            examples.take(training), found.manifest, len(np.unique(examples.queries[training]))
+        )
         sure[test] = ranker.predict_proba(examples.table.iloc[test], found.labels.size)[:, 1] >= 0.9
     bereft = np.random.default_rng(0).random(len(tracks)) < 0.5
     kept = ~(examples.relevant & bereft[examples.queries])

@@ -70,14 +70,14 @@ def whisper():
     import whisper as openai_whisper
 
     from coverfuse.features.decoding import RATE, decode
-    from coverfuse.features.listening import Listener
+    from coverfuse.features.speech.recogniser import WhisperRecogniser
     from coverfuse.models.hub import BUNDLED, locate
-    from coverfuse.models.whisper_files import read_whisper
+    from coverfuse.models.whisper.files import read_whisper
 
     base, files = locate("openai/whisper-base"), SONGS[:3]
-    listener = Listener(base, BUNDLED / "phones-base", "cpu")
+    recogniser = WhisperRecogniser(base, BUNDLED / "phones-base", "cpu")
     phones, words = (
-        seconds(lambda w=w: [listener.listen(decode(f), words=w) for f in files], 2) for w in (False, True)
+        seconds(lambda w=w: [recogniser.listen(decode(f), words=w) for f in files], 2) for w in (False, True)
     )
     with tempfile.TemporaryDirectory() as folder:
         dims, network = read_whisper(base)

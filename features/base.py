@@ -1,91 +1,141 @@
 """The protocol of a modality. Ours and a user's own plug in alike.
 
-A modality turns a collection into scorers. A scorer compares pairs of tracks, given by their row numbers,
-and may also propose neighbours. More is always more alike, and NaN means "cannot tell".
+A modality turns tracks into arrays, and arrays into scorers. A scorer compares pairs of tracks, given by their row
+numbers, and may also propose neighbours. More is always more alike, and NaN means "cannot tell".
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from coverfuse.features.collection import Collection, Representation, Request
+from coverfuse.features.arrays import Arrays, Representation
+from coverfuse.features.collection import Collection, Request
+from coverfuse.features.resources import Model
 
 CLIP_SECONDS = 75  # a shorter query is told where it matched
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One column of scores."""
+    """One column of scores.
+
+    Attributes:
+        name: The column is called ``modality.name``.
+        weight: Its say in the modality's summary.
+        typical: The mean and deviation of non-covers, for a collection of too few tracks to tell them.
+        cost: A "slow" feature is computed, in a large catalogue, only for the pairs that the others rank highest.
+            A "costly" one always is, and it must have ``typical`` values.
+
+    Example:
+        >>> coverfuse.Feature("cosine", weight=2, typical=(0.1, 0.05))
+    """
 
     name: str
-    weight: float = 1.0  # its say in the modality's training-free summary
-    typical: tuple[float, float] | None = None  # mean and deviation of non-covers in a collection of a few tracks
+    weight: float = 1.0
+    typical: tuple[float, float] | None = None
+    cost: Literal["quick", "slow", "costly"] = "quick"
 
 
 class Scorer(ABC):
-    """Scores pairs of tracks on one or more features."""
+    """Scores pairs of tracks on one or more features. ``coverfuse.features.scorers`` has ready ones.
+
+    Attributes:
+        features: Its columns.
+        present: For each track, whether it can be compared. Others are never asked about.
+        symmetric: Whether swapping query and candidate leaves the scores as they are.
+        clips: If it can ``locate``: for each track, whether it is a short clip.
+        reach: How many neighbours it proposes, relative to other scorers.
+
+    Example:
+        >>> class SameYear(coverfuse.Scorer):
+        ...     features = (coverfuse.Feature("same"),)
+        ...     def __init__(self, years):
+        ...         self.years, self.present = years, ~np.isnan(years)
+        ...     def score(self, queries, candidates):
+        ...         return (self.years[queries] == self.years[candidates])[:, None]
+    """
 
     features: tuple[Feature, ...]
-    present: np.ndarray  # for each track, whether it can be compared; others are never asked about
-    symmetric = True  # whether swapping query and candidate leaves the scores as they are
-    clips: np.ndarray | None = None  # if it can ``locate``: for each track, whether it is a short clip
-    slow = False  # whether, in a large catalogue, to score only the pairs that the other features rank highest
-    costly = False  # whether to do so always, and to take its context from its typical values
-    reach = 1.0  # how many neighbours it proposes, relative to other scorers
+    present: np.ndarray
+    symmetric = True
+    clips: np.ndarray | None = None
+    reach = 1.0
 
     @abstractmethod
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Scores of shape (pairs, features). May be called from several threads at once."""
+        """(pairs, features): each of ``queries`` with the same place in ``candidates``. Threads may call it at once."""
 
     def search(self, queries: np.ndarray) -> np.ndarray | None:
-        """A quick (queries, all tracks) similarity to propose neighbours by, if there is one."""
+        """A quick (``queries``, all tracks) similarity to propose neighbours by, if there is one."""
         return None
 
+    def search_arrays(self, rows: np.ndarray) -> Arrays:
+        """What an index should keep of these ``rows``, so that ``search_saved`` need not read their tracks."""
+        return {}
+
+    def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
+        """``search`` of ``queries`` among ``size`` ``saved`` tracks. All but the nearest ``count`` may be NaN."""
+        raise NotImplementedError
+
     def locate(self, query: int, candidate: int) -> float:
-        """The second of the candidate at which the query's start lines up, or NaN."""
+        """The second of the ``candidate`` at which the start of the ``query`` lines up, or NaN."""
         return np.nan
 
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        """For the report: an ``alignment`` matrix of cosines, or two passages of ``phones``."""
+        """For the report, of a ``query`` and a ``candidate``: an ``alignment`` matrix, or passages of ``phones``."""
         return {}
 
 
 class Modality(ABC):
-    """A kind of evidence. Its features' columns are named ``name.feature``."""
+    """A kind of evidence. Only ``name`` and ``scorers`` are required; docs/own-modality.md has whole examples.
+
+    Attributes:
+        name: Its features' columns are called ``name.feature``.
+        columns: The tracks' columns that it works from. A track needs one of them; by default, none.
+        features: Every feature that its scorers may have. Rankers and indexes record them.
+        version: Raise it when its arrays or scores change their meaning. Older rankers and indexes are then refused.
+        oldest_version: Unless they have at least this version: such rankers still fit, and ``upgrade`` converts arrays.
+        add_ons: The roles in ``models`` that bring features of their own.
+
+    Example:
+        >>> class Year(coverfuse.Modality):
+        ...     name, columns = "year", ("year",)
+        ...     def scorers(self, collection):
+        ...         return [SameYear(collection.tracks["year"].to_numpy(float))]
+    """
 
     name: str
+    columns: tuple[str, ...] = ()
+    features: tuple[Feature, ...] = ()
+    version = 1
+    oldest_version: int | None = None
+    add_ons: tuple[str, ...] = ()
+
+    def models(self, collection: Collection) -> dict[str, Model]:
+        """By role, the models that this ``collection`` needs. A ranker or index made with others is refused."""
+        return {}
 
     def requests(self, collection: Collection) -> list[Request]:
-        """What to extract from the tracks' files. The results arrive in ``collection.extracted``."""
+        """What to extract from the files of the ``collection``."""
         return []
 
-    def as_text(self, collection: Collection) -> list[str] | None:
-        """Each track's representation, if it is something that a person can read."""
-        return None
-
-    @abstractmethod
-    def scorers(self, collection: Collection) -> list[Scorer]:
-        """Represent every track, and return what compares them."""
-
-
-class Indexable(Modality):
-    """A modality that compares tracks by their arrays alone, which an index can therefore keep."""
-
-    @abstractmethod
     def represent(self, collection: Collection) -> Representation:
-        """Each track's arrays, which may depend on other tracks only through ``collection.statistics``."""
+        """Each track's arrays, which an index keeps. By default, what the requests gave.
+
+        They may depend on the other tracks of the ``collection`` only through its ``statistics``.
+        """
+        return collection.arrays
 
     @abstractmethod
-    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
-        """The scorers of these arrays. The collection is there for its models."""
-
-    def represented(self, collection: Collection) -> Representation:
-        """``represent``, unless the collection has the result already."""
-        if self.name not in collection.representations:
-            collection.representations[self.name] = self.represent(collection)
-        return collection.representations[self.name]
-
     def scorers(self, collection: Collection) -> list[Scorer]:
-        return self.compare(self.represented(collection), collection)
+        """What compares the tracks of the ``collection``, by their arrays or by their table."""
+
+    def upgrade(self, collection: Collection, version: int) -> Representation:
+        """Today's arrays, from a ``collection`` of those that an index saved at this ``version``. No file is read."""
+        return collection.arrays
+
+    def as_text(self, collection: Collection) -> list[str] | None:
+        """The arrays of the ``collection`` as text, if they are something that a person can read."""
+        return None

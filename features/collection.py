@@ -1,175 +1,133 @@
-"""What a modality works on: tracks without their labels, the user's settings, and the store."""
+"""What a modality works on: tracks without their labels, and what was extracted from their files."""
 
 import functools
-import json
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xxhash
 
+from coverfuse.features.arrays import Arrays, Representation
 from coverfuse.features.bags import Statistics
-from coverfuse.models.folders import CARD, read_card
-from coverfuse.models.hub import locate, weight_files
-
-Arrays = dict[str, np.ndarray]
-Representation = dict[str, list[np.ndarray | None]]  # by name, an array for each track that has one
-T = TypeVar("T")
-R = TypeVar("R")
-NETWORK = threading.Lock()  # held while a network runs, since one already uses every core
-_BATCH = 256  # texts or chroma arrays
-
-
-class Cache(Protocol):
-    """The store, as far as modalities know it."""
-
-    def get(self, kind: str, key: str) -> Arrays | None: ...
-    def put(self, kind: str, key: str, arrays: Arrays) -> None: ...
-    def file_digest(self, path: str | Path) -> str: ...
-
-
-class Workers(Protocol):
-    """Threads here, or a cluster. ``work`` must be picklable; it may use a GPU if it runs a ``network``."""
-
-    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]: ...
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The user's choice of models and hardware."""
-
-    device: str = "auto"
-    jobs: int = 1
-    ray: str | None = None
-    whisper: str | None = None
-    recogniser: str | None = None
-    models: dict[str, Path] = field(default_factory=dict)  # fine-tuned models' folders, by kind
-
-
-@dataclass(frozen=True)
-class Model:
-    """A model that a modality uses."""
-
-    name: str
-    path: Path
-    digest: str
-    card: dict[str, Any] = field(compare=False)  # empty unless coverfuse trained it
-
-    def local_path(self) -> Path:
-        """The model's files on this machine: a cluster's node downloads its own copy."""
-        return self.path if self.path.exists() else locate(self.name)
+from coverfuse.features.resources import Model, Resources, Settings
 
 
 @dataclass
 class Recording:
-    """One track while its files are read. Audio is decoded once, however many modalities listen."""
+    """One track while its files are read. Audio is decoded once, however many modalities listen.
+
+    Attributes:
+        track: Its filled cells, by column.
+        wanted: The names of the requests that the store could not answer.
+        shared: Room for work that serves several requests.
+
+    Example:
+        >>> def loudness(recording):
+        ...     return {"rms": recording.samples.std(keepdims=True)}
+    """
 
     track: dict[str, Any]
-    wanted: set[str]  # names of the requests that the store could not answer
-    shared: dict[str, Any] = field(default_factory=dict)  # for work that serves several requests
+    wanted: set[str]
+    shared: dict[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def samples(self) -> np.ndarray:
-        """Mono float32 at 16 kHz."""
+        """The audio, as mono float32 at 16 kHz."""
         from coverfuse.features.decoding import decode
 
-        return decode(self.track["audio"])
+        audio = self.track["audio"]
+        return audio if isinstance(audio, np.ndarray) else decode(audio)
 
 
 @dataclass(frozen=True)
 class Request:
-    """Something to extract from each of some tracks' files."""
+    """Something to extract from each of some tracks' files. The results are kept in the store.
+
+    Attributes:
+        name: What ``Collection.parts`` finds the results by.
+        settings: Everything besides the file that decides the result, such as a version and a model's digest. JSON.
+        rows: For each track, whether it is wanted.
+        extract: From a ``Recording`` to named arrays. It must be picklable, to run on a cluster.
+        source: The column that holds the file.
+        hint: A column whose value also decides the result.
+
+    Example:
+        >>> coverfuse.Request("loudness", 1, collection.has("audio"), loudness)
+    """
 
     name: str
-    settings: Any  # everything besides the file that decides the result; JSON
-    rows: np.ndarray  # for each track, whether it is wanted
-    extract: Callable[[Recording], Arrays]  # picklable, to run on a cluster
-    source: str = "audio"  # the column that holds the file
-    hint: str | None = None  # a column whose value also decides the result
+    settings: Any
+    rows: np.ndarray
+    extract: Callable[[Recording], Arrays]
+    source: str = "audio"
+    hint: str | None = None
 
 
+@dataclass(frozen=True)
 class Collection:
-    """Queries and catalogue together, one row each. There is no id and no work, so neither can leak."""
+    """Some tracks as one modality sees them, a row each. There is no id and no work, so neither can leak.
 
-    def __init__(self, tracks: pd.DataFrame, catalogue: np.ndarray, settings: Settings, cache: Cache, workers: Workers):
-        self.tracks = tracks.drop(columns=["id", "work", "dataset", "role"], errors="ignore")
-        self.statistics = Statistics(catalogue)  # of the candidates
-        self.settings, self.cache, self.workers = settings, cache, workers
-        self.representations: dict[str, Representation] = {}  # by modality
-        self.extracted: dict[str, list[Arrays | None]] = {}
-        self.models: dict[str, Model] = {}  # those in use, by "modality.role"
-        self.shared: dict[str, Any] = {}  # for objects that serve several modalities
+    Attributes:
+        tracks: The user's table.
+        resources: The settings, the store and the workers.
+        statistics: What is counted over the catalogue, such as how rare a term is.
+        arrays: In ``represent``, its requests' results, as ``request.part``. Afterwards, what that returned.
+
+    Example:
+        >>> collection.parts("loudness", "rms")
+    """
+
+    tracks: pd.DataFrame
+    resources: Resources
+    statistics: Statistics
+    arrays: Representation = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.tracks)
 
-    def has(self, column: str) -> np.ndarray:
-        """For each track, whether the user filled in this column."""
-        return self.tracks[column].notna().to_numpy() if column in self.tracks else np.zeros(len(self), bool)
+    @property
+    def settings(self) -> Settings:
+        """The user's choice of models and hardware."""
+        return self.resources.settings
+
+    @property
+    def extracted(self) -> dict[str, list[Arrays | None]]:
+        """Every request's ``results``, by its name."""
+        return {request: self.results(request) for request in {name.rpartition(".")[0] for name in self.arrays}}
+
+    def has(self, *columns: str) -> np.ndarray:
+        """For each track, whether the user filled in any of these ``columns``."""
+        return has_any(self.tracks, columns)
 
     def text(self, column: str) -> list[str]:
-        """A column as text, empty where it is missing."""
+        """A ``column`` as text, empty where it is missing."""
         return self.tracks[column].astype("str").fillna("").tolist() if column in self.tracks else [""] * len(self)
 
-    def results(self, request: str) -> list[Arrays | None]:
-        """What a request gave for each track: None where it was not asked for, or the file was unreadable."""
-        return self.extracted.get(request, [None] * len(self))
+    def array(self, name: str) -> list[np.ndarray | None]:
+        """Each track's array of this ``name``, or None."""
+        return self.arrays.get(name) or [None] * len(self)
 
     def parts(self, request: str, name: str) -> list[np.ndarray | None]:
-        """One array of each of a request's results."""
-        return [result[name] if result else None for result in self.results(request)]
+        """The array ``name`` of each result of a ``request``; None where there is no result."""
+        return self.array(f"{request}.{name}")
 
-    def use_model(self, role: str, name: str | Path) -> Model:
-        """Find a model, and note that ``role`` (``modality.part``) depends on it."""
-        self.models[role] = find_model(name, self.cache)
-        return self.models[role]
+    def results(self, request: str) -> list[Arrays | None]:
+        """What a ``request`` gave for each track: None where it was not asked for, or the file was unreadable."""
+        names = [name.removeprefix(f"{request}.") for name in self.arrays if name.startswith(f"{request}.")]
+        parts = {name: self.parts(request, name) for name in names}
+        return [
+            {name: array for name in names if (array := parts[name][row]) is not None} or None
+            for row in range(len(self))
+        ]
 
-    def cached(
-        self, name: str, settings: Any, items: Sequence[T | None], compute: Callable[[list[T]], list[Arrays]]
-    ) -> list[Arrays | None]:
-        """``compute`` of each item (text or an array), from the store where it is there. None stays None."""
-        kind = store_kind(name, settings)
-        keys = [None if item is None else digest(item) for item in items]
-        inputs = {key: item for key, item in zip(keys, items, strict=True) if key and item is not None}
-        results = {key: self.cache.get(kind, key) for key in inputs}
-        missing = [key for key, result in results.items() if result is None]
-        batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
-        computed = self.workers.map(compute, [[inputs[key] for key in batch] for batch in batches], name, network=True)
-        for batch, arrays in zip(batches, computed, strict=True):
-            for key, result in zip(batch, arrays, strict=True):
-                self.cache.put(kind, key, result)
-                results[key] = result
-        return [results[key] if key else None for key in keys]
+    def find_model(self, name: str | Path) -> Model:
+        """The model with this path or Hugging Face ``name``, downloaded if need be."""
+        return self.resources.find_model(name)
 
 
-def find_model(name: str | Path, cache: Cache) -> Model:
-    """A model by path or Hugging Face name. Its digest is of its weights, wherever they lie."""
-    path = locate(str(name)).absolute()
-    card = read_card(path) if (path / CARD).exists() else {}
-    files = [file for part in [path, *sorted(path.glob("*_Dense"))] for file in weight_files(part)]
-    return Model(str(name), path, digest("".join(map(cache.file_digest, files))), card)
-
-
-def digest(item: Any) -> str:
-    """A 128-bit hash of text or an array."""
-    if isinstance(item, np.ndarray):
-        return xxhash.xxh3_128_hexdigest(f"{item.dtype}{item.shape}".encode() + item.tobytes())
-    return xxhash.xxh3_128_hexdigest(str(item).encode(errors="surrogatepass"))
-
-
-def store_kind(name: str, settings: Any) -> str:
-    """The store's name for results of one extractor under one set of settings."""
-    return f"{name}-{digest(json.dumps(settings, sort_keys=True))[:16]}"
-
-
-def pack_text(text: str) -> np.ndarray:
-    """Text as an array, which is all that the store and an index hold."""
-    return np.frombuffer(text.encode(), np.uint8)
-
-
-def unpack_text(array: np.ndarray | None) -> str:
-    return "" if array is None else array.tobytes().decode()
+def has_any(tracks: pd.DataFrame, columns: tuple[str, ...]) -> np.ndarray:
+    """For each track, whether any of these columns is filled in."""
+    filled = [tracks[column].notna().to_numpy() for column in columns if column in tracks]
+    return np.logical_or.reduce([np.zeros(len(tracks), bool), *filled])

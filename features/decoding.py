@@ -54,9 +54,7 @@ def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]
     for (rate, _, _), blocks in itertools.groupby(_blocks(container), _form):
         converter, resampler = av.AudioResampler("flt"), soxr.ResampleStream(rate, RATE, 1)
         for block in itertools.chain.from_iterable(map(converter.resample, blocks)):
-            channels = block.layout.nb_channels
-            samples = block.to_ndarray().reshape(-1, channels)
-            mono = samples[:, 0] if channels == 1 else samples @ np.full(channels, 1 / channels, np.float32)
+            mono = _mix_down(block.to_ndarray().reshape(-1, block.layout.nb_channels))
             yield mono if rate == RATE else resampler.resample_chunk(mono)
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
@@ -87,3 +85,24 @@ def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
             yield from packet.decode()
         except av.InvalidDataError:  # a damaged frame, or a tag in mid-stream: players go on too
             continue
+
+
+def from_waveform(samples: object, rate: float) -> np.ndarray:
+    """Samples of any number type, as (time), (time, channels) or (channels, time), as mono float32 at ``RATE``."""
+    given = np.asarray(samples)
+    if given.dtype.kind not in "fiu" or given.ndim not in (1, 2) or not given.size:
+        raise UnreadableFileError(f"a waveform is numbers of shape (time) or (channels, time), not {given.shape}")
+    if not 1000 <= rate <= 1e6:
+        raise UnreadableFileError(f"a waveform's rate is its samples a second, from 1,000 to a million, not {rate}")
+    channels = given.reshape(len(given), -1) if len(given) >= given.shape[-1] else given.T
+    if len(channels) > LONGEST_HOURS * 3600 * rate:
+        raise UnreadableFileError(f"a waveform is longer than the limit of {LONGEST_HOURS} hours; split it")
+    mono = np.nan_to_num(_mix_down(channels.astype(np.float32)), copy=False, posinf=0, neginf=0)
+    if given.dtype.kind != "f":  # as in WAV files: unsigned samples are centred on half their range
+        mono = mono / np.float32(2 ** (8 * given.itemsize - 1)) - (given.dtype.kind == "u")
+    return mono if rate == RATE else soxr.resample(mono, rate, RATE)
+
+
+def _mix_down(samples: np.ndarray) -> np.ndarray:
+    channels = samples.shape[1]
+    return samples[:, 0] if channels == 1 else samples @ np.full(channels, 1 / channels, np.float32)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from rapidfuzz import process
 
+from coverfuse.features.arrays import Arrays, presence
 from coverfuse.features.bags import Postings, as_matrix
 from coverfuse.features.base import Feature, Scorer
 
@@ -14,10 +15,6 @@ from coverfuse.features.base import Feature, Scorer
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(np.float32)
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
-
-
-def presence(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
-    return np.array([array is not None and len(array) > 0 for array in arrays])
 
 
 def stack_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -37,6 +34,20 @@ class Dense(Scorer):
 
     def search(self, queries: np.ndarray) -> np.ndarray:
         return functools.reduce(np.maximum, (probes @ self.vectors.T for probes in self.probes(queries)))
+
+    def search_arrays(self, rows: np.ndarray) -> Arrays:
+        return {"vectors": _as_bytes(self.vectors[rows])}
+
+    def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
+        """Exhaustive, over bytes. A graph would miss neighbours, and save little short of millions of tracks."""
+        from usearch.index import MetricKind, search
+
+        probes = _as_bytes(self.probes(queries))
+        found = search(saved["vectors"], np.concatenate(probes), count, MetricKind.Cos, exact=True, threads=1)
+        owners = np.tile(np.arange(len(queries)), len(probes)).repeat(count)
+        cosines = np.full((len(queries), size), np.nan, np.float32)
+        np.fmax.at(cosines, (owners, found.keys.ravel().astype(int)), 1 - found.distances.ravel())
+        return cosines
 
 
 class Cosine(Dense):
@@ -60,6 +71,12 @@ class TfIdf(Scorer):
 
     def search(self, queries: np.ndarray) -> np.ndarray:
         return self.postings.cosines(self.bags[queries], len(self.present))
+
+    def search_arrays(self, rows: np.ndarray) -> Arrays:
+        return vars(Postings.of(self.bags[rows]))
+
+    def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
+        return Postings(**saved).cosines(self.bags[queries], size)
 
     @functools.cached_property
     def postings(self) -> Postings:
@@ -100,8 +117,6 @@ class MaxMean(Dense):
         return scores
 
 
-def join_ragged(arrays: Sequence[np.ndarray | None]) -> tuple[np.ndarray, np.ndarray]:
-    """Arrays end to end, as kernels take them, and where each starts (with the end of the last)."""
-    filled = [array for array in arrays if array is not None and len(array)]
-    starts = np.cumsum([0, *(0 if array is None else len(array) for array in arrays)])
-    return np.concatenate(filled or [np.zeros(0)]), starts
+def _as_bytes(vectors: np.ndarray) -> np.ndarray:
+    """Each vector scaled to fill a signed byte, which keeps its direction."""
+    return np.round(127 * vectors / np.abs(vectors).max(-1, keepdims=True).clip(1e-9)).astype(np.int8)

@@ -7,45 +7,79 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from coverfuse.commands.ablate import ablate as ablate
-    from coverfuse.commands.compare import compare as compare
-    from coverfuse.commands.demo import demo as demo
-    from coverfuse.commands.evaluate import evaluate as evaluate
-    from coverfuse.commands.extract import extract as extract
-    from coverfuse.commands.finetune import finetune as finetune
-    from coverfuse.commands.index import index as index
-    from coverfuse.commands.rank import rank as rank
-    from coverfuse.commands.rank import rerank as rerank
-    from coverfuse.commands.train import score as score
-    from coverfuse.commands.train import train as train
-    from coverfuse.errors import InputError as InputError
-    from coverfuse.errors import SkippedFileWarning as SkippedFileWarning
-    from coverfuse.features.base import Feature as Feature
-    from coverfuse.features.base import Modality as Modality
-    from coverfuse.features.base import Scorer as Scorer
-    from coverfuse.io.tracks import load_tracks as load_tracks
-    from coverfuse.ranker import Ranker as Ranker
+    from coverfuse.commands.ablate import ablate
+    from coverfuse.commands.compare import compare
+    from coverfuse.commands.demo import demo
+    from coverfuse.commands.evaluate import evaluate
+    from coverfuse.commands.extract import extract
+    from coverfuse.commands.finetune import finetune
+    from coverfuse.commands.index import index
+    from coverfuse.commands.rank import rank
+    from coverfuse.commands.rerank import rerank
+    from coverfuse.commands.score import score
+    from coverfuse.commands.train import train
+    from coverfuse.data.pairs import Pairs
+    from coverfuse.errors import InputError, SkippedFileWarning
+    from coverfuse.features.base import Feature, Modality, Scorer
+    from coverfuse.features.collection import Collection, Recording, Request
+    from coverfuse.indexing.catalogue import Catalogue
+    from coverfuse.io.tracks import load_tracks
+    from coverfuse.ranking.ranker import Ranker
+    from coverfuse.retrieval.pipeline import Pipeline
+    from coverfuse.runtime.config import Config
 
-__version__ = "0.1.0"
-_HOMES = {
-    **{
-        name: f"commands.{name}"
-        for name in ("ablate", "compare", "demo", "evaluate", "extract", "finetune", "index", "rank", "train")
-    },
-    **dict.fromkeys(("InputError", "SkippedFileWarning"), "errors"),
-    **dict.fromkeys(("Feature", "Modality", "Scorer"), "features.base"),
-    "rerank": "commands.rank",
-    "score": "commands.train",
+__version__ = "0.2.0"
+__all__ = [
+    "Catalogue",
+    "Collection",
+    "Config",
+    "Feature",
+    "InputError",
+    "Modality",
+    "Pairs",
+    "Pipeline",
+    "Ranker",
+    "Recording",
+    "Request",
+    "Scorer",
+    "SkippedFileWarning",
+    "ablate",
+    "compare",
+    "demo",
+    "evaluate",
+    "extract",
+    "finetune",
+    "index",
+    "load_tracks",
+    "rank",
+    "rerank",
+    "score",
+    "train",
+]
+_HOMES = {  # of the names that are not commands
     "load_tracks": "io.tracks",
-    "Ranker": "ranker",
+    "Pipeline": "retrieval.pipeline",
+    "Config": "runtime.config",
+    "Catalogue": "indexing.catalogue",
+    "Pairs": "data.pairs",
+    "Ranker": "ranking.ranker",
+    "Modality": "features.base",
+    "Feature": "features.base",
+    "Scorer": "features.base",
+    "Collection": "features.collection",
+    "Request": "features.collection",
+    "Recording": "features.collection",
+    "InputError": "errors",
+    "SkippedFileWarning": "errors",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'coverfuse' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"coverfuse.{_HOMES[name]}"), name)
+    home = _HOMES.get(name, f"commands.{name}")
+    return getattr(importlib.import_module(f"coverfuse.{home}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return list(__all__)

@@ -11,7 +11,8 @@ from coverfuse.errors import InputError, first_line
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT = 1
+FORMAT = 2
+MODEL_KINDS = ("phonemes", "chroma", "xcover", "titles", "pairs", "lyrics")  # what ``finetune`` makes
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 WORK = ".unfinished"  # inside the folder: checkpoints, and a model while it is written

@@ -1,19 +1,43 @@
-"""Turning a model's name into files on this machine."""
+"""Turning a model's name into a complete set of files on this machine."""
 
 import functools
+import json
 from pathlib import Path
 
 from coverfuse.errors import InputError, first_line
 
 BUNDLED = Path(__file__).parent / "bundled"
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+WHISPER = "openai/whisper-base"
+SENTENCE_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+# The models that we choose: the commit that was tested, and the files that it needs besides its weights.
+_TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "sentencepiece.bpe.model")
+_SENTENCE_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
+_PINNED = {
+    WHISPER: ("e37978b90ca9030d5170a5c07aadb050351a65bb", ()),
+    SENTENCE_MODEL: ("e8f8c211226b894fcb81acc59f3b34ba3efd5f42", (*_TOKENIZER, *_SENTENCE_FILES)),
+    CROSS_ENCODER: ("1427fd652930e4ba29e8149678df786c240d8825", _TOKENIZER),
+}
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_SETTINGS = (
+    *("config.json", "preprocessor_config.json", "modules.json", "sentence_bert_config.json", "[0-9]_*/config.json"),
+    *(*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
+# In order of preference. Variants such as model.fp32-00001-of-00002.safetensors match none.
+_WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 
 
 def locate(name: str) -> Path:
-    """The file or folder called ``name``, or else the Hugging Face model, downloaded on first use."""
+    """The file or folder called ``name``, or else the Hugging Face model ``owner/model[@revision]``.
+
+    A model is downloaded once, and stays at that revision.
+    """
     path = Path(name).expanduser()
-    return path if path.exists() else _download(name)
+    if not path.exists():
+        return _download(name)
+    if (path / "config.json").exists() and (lack := _lacking(path)):
+        raise InputError(f"the model in {path} is incomplete: it lacks {lack}")
+    return path
 
 
 def portable_name(name: str | Path) -> str:
@@ -29,23 +53,59 @@ def weight_files(path: Path) -> list[Path]:
     return next((files for pattern in _WEIGHTS if (files := sorted(path.glob(pattern)))), [])
 
 
+def settings_files(path: Path) -> list[Path]:
+    """The configuration and tokenizer files that decide what a model computes."""
+    if not (path / "config.json").exists():
+        return []
+    if _config(path).get("model_type") == "whisper":  # we bring its tokenizer and its spectrogram ourselves
+        return [path / "config.json"]
+    return sorted(file for pattern in _SETTINGS for file in path.glob(pattern))
+
+
+def _config(folder: Path) -> dict:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{folder / 'config.json'} is damaged ({first_line(error)})") from error
+
+
+def _lacking(folder: Path, needed: tuple[str, ...] = ()) -> str | None:
+    """What a Hugging Face folder lacks. Without its tokenizer, a text model would load and know no word."""
+    if absent := [name for name in ("config.json", *needed) if not (folder / name).exists()]:
+        return absent[0]
+    weights = weight_files(folder)
+    if not weights or ("-of-" in weights[0].stem and len(weights) != int(weights[0].stem.split("-of-")[1])):
+        return "its PyTorch weights"
+    config = _config(folder)
+    hears = (folder / "preprocessor_config.json").exists() or config.get("model_type") == "whisper"
+    if "vocab_size" in config and not hears and not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+        return "its tokenizer"
+    return None
+
+
 @functools.cache
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    repository, _, asked = name.partition("@")
+    revision, needed = (asked, ()) if asked else _PINNED.get(repository, (None, ()))
     try:
-        for weights in ("model.safetensors", "pytorch_model.bin"):
-            if isinstance(cached := try_to_load_from_cache(name, weights), str):
-                return Path(cached).parent
-        # Weights come last, so that finding them above means that the download was finished.
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
-        for pattern in _WEIGHTS:
-            snapshot_download(name, allow_patterns=[pattern, f"*/{pattern}"])
-            if weight_files(folder):
+        if isinstance(cached := try_to_load_from_cache(repository, "config.json", revision=revision), str):
+            if not _lacking(folder := Path(cached).parent, needed):
                 return folder
+            revision = folder.name
+        # Weights come last, so a download that was cut short never passes for a whole one.
+        small = [*_SETTINGS, "*.index.json", "config_sentence_transformers.json"]
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=small))
+        for pattern in _WEIGHTS:
+            snapshot_download(repository, revision=folder.name, allow_patterns=[pattern, f"[0-9]_*/{pattern}"])
+            if weight_files(folder):
+                break
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
         raise InputError(
             f"model {name!r} is not a local path and cannot be downloaded ({first_line(error)}). Fetch it "
-            f"elsewhere with `hf download {name} --local-dir DIR` and give DIR in place of the name"
+            f"elsewhere with `hf download {repository} --local-dir DIR` and give DIR in place of the name"
         ) from error
-    raise InputError(f"model {name!r} has no PyTorch weights")
+    if lack := _lacking(folder, needed):
+        raise InputError(f"model {name!r} is incomplete: it lacks {lack}")
+    return folder

@@ -1,9 +1,12 @@
 """LambdaMART (Burges 2010) on LightGBM, boosted from a starting score, and the linear fusion that gives it one."""
 
+import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from coverfuse.errors import InputError, first_line
 
 if TYPE_CHECKING:
     import lightgbm
@@ -31,8 +34,7 @@ class TreeSettings:
 
 def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = None) -> "lightgbm.Booster":
     """Trees under monotone constraints. With ``held_out`` lists, ``best_iteration`` is where to stop."""
-    import lightgbm
-
+    lightgbm = _lightgbm()
     parameters = {
         "objective": "lambdarank",
         "metric": settings.measure,
@@ -55,9 +57,24 @@ def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = No
         if part is not None
     )
     stop = [lightgbm.early_stopping(15, verbose=False)] if validation else []
-    booster = lightgbm.train(parameters, training, settings.trees, valid_sets=validation, callbacks=stop)  # type: ignore[arg-type]
+    booster = lightgbm.train(parameters, training, settings.trees, valid_sets=validation, callbacks=stop)
     booster.best_iteration = min(max(booster.best_iteration, _FEWEST_TREES), settings.trees) if validation else 0
     return booster
+
+
+def read_trees(text: str) -> "lightgbm.Booster":
+    return _lightgbm().Booster(model_str=text)
+
+
+def _lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        remedy = "`brew install libomp`" if sys.platform == "darwin" else "your system's OpenMP library (libgomp1)"
+        raise InputError(f"LightGBM cannot be loaded, and needs {remedy}: {first_line(error)}") from error
+    if sys.platform == "darwin":  # there, torch loads an OpenMP of its own, and threads of both are known to crash
+        lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
+    return lightgbm
 
 
 def fit_weights(lists: Lists) -> np.ndarray:

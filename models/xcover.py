@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from coverfuse.models.whisper import Whisper, decoder_block, keys_values, normalise
+from coverfuse.models.whisper.network import Whisper, decoder_block, keys_values, normalise
 
 _BRANCH_WIDTH = 512
 _PREFIX, _SUFFIX = 16, 8  # tokens

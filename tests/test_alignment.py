@@ -13,7 +13,7 @@ from coverfuse.features.audio import qmax
 from coverfuse.features.audio.qmax import unit_frames
 from coverfuse.features.base import Feature
 from coverfuse.features.scorers import MaxMean
-from coverfuse.models.metric_learning import max_mean
+from coverfuse.models.training.metric_learning import max_mean
 
 seeds, sides = st.integers(0, 10**6), st.integers(1, 70)
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import coverfuse
-from coverfuse.store import Store
+from coverfuse.features.scorers import Cosine
+from coverfuse.runtime.store import Store
 
 
 @pytest.fixture
@@ -30,8 +31,20 @@ def cluster(monkeypatch):
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, songs, tmp_path, monkeypatch):
     import psutil  # Ray brings it
 
+    class Spectrum(coverfuse.Modality):
+        name, columns = "spectrum", ("audio",)
+
+        def requests(self, collection):
+            def extract(recording):
+                return {"bins": np.abs(np.fft.rfft(recording.samples[:160_000].reshape(-1, 64))).mean(0)}
+
+            return [coverfuse.Request("spectrum", 1, collection.has("audio"), extract)]
+
+        def scorers(self, collection):
+            return [Cosine(coverfuse.Feature("cosine"), collection.parts("spectrum", "bins"))]
+
     tracks = pd.concat([coverfuse.load_tracks(songs), pd.DataFrame({"id": ["bad"], "audio": __file__})])
-    options, stored, killed, put = {"modalities": "audio,phonemes"}, [], [], Store.put
+    options, stored, killed, put = {"modalities": ["audio", "phonemes", Spectrum()]}, [], [], Store.put
 
     def kill_halfway(store, kind, key, arrays):
         stored.append(kind.startswith("phones-"))
@@ -45,10 +58,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, songs, tm
     with pytest.warns(coverfuse.SkippedFileWarning, match="test_cluster.py"):
         local = coverfuse.rank(tracks, **options)
     monkeypatch.setattr(Store, "put", kill_halfway)
-    monkeypatch.setattr("coverfuse.workers.Threads.map", None)  # nothing may run here
+    monkeypatch.setattr("coverfuse.runtime.workers.Threads.map", None)  # nothing may run here
     with pytest.warns(coverfuse.SkippedFileWarning, match="test_cluster.py"):
         spread = coverfuse.rank(tracks, ray=cluster.address, store=tmp_path, **options)
     assert killed
+    assert spread["spectrum.cosine"].notna().all()
     assert spread[["query", "candidate"]].equals(local[["query", "candidate"]])
     np.testing.assert_allclose(spread.filter(like="."), local.filter(like="."), atol=0.01)
 

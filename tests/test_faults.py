@@ -13,8 +13,8 @@ import torch
 from conftest import cli, make_tracks
 
 import coverfuse
-from coverfuse.features import listening
 from coverfuse.features.decoding import RATE, decode
+from coverfuse.models.whisper.network import Whisper
 
 resource = pytest.importorskip("resource", reason="these faults are made by POSIX means")
 
@@ -88,7 +88,8 @@ def test_a_full_disk_is_named_and_leaves_the_old_output_whole(tracks_file, tmp_p
     )
     assert result.returncode == 2
     assert result.stderr.splitlines()[-1].startswith(f"error: {tmp_path / filled}")
-    assert [file.read_text() for file in tmp_path.rglob("*") if file.is_file()] == ["old"]
+    assert (tmp_path / "run.csv").read_text() == "old"
+    assert not list(tmp_path.rglob(".*"))  # no half-written file
 
 
 def test_three_hours_take_little_more_memory_than_their_samples(songs, tmp_path, monkeypatch):
@@ -98,7 +99,7 @@ def test_three_hours_take_little_more_memory_than_their_samples(songs, tmp_path,
             file.write(np.zeros(3600 * RATE - len(song) * (hour == 2), np.int16))
         file.write(song)
     # Whisper sees every window, but the one real pass over silence is reused, which saves minutes.
-    encode, batches, passes = listening.Whisper.encode, [], {}
+    encode, batches, passes = Whisper.encode, [], {}
 
     def encode_once(whisper, windows):
         batches.append(len(windows))
@@ -108,7 +109,7 @@ def test_three_hours_take_little_more_memory_than_their_samples(songs, tmp_path,
         ]
         return type(parts[0])(*(torch.cat(tensors) for tensors in zip(*(vars(p).values() for p in parts), strict=True)))
 
-    monkeypatch.setattr(listening.Whisper, "encode", encode_once)
+    monkeypatch.setattr(Whisper, "encode", encode_once)
     tracks = pd.DataFrame({"id": ["concert", "cover", "other"]})
     tracks["audio"] = [tmp_path / "concert.flac", songs / "work0/take1.flac", songs / "work1/take1.flac"]
     coverfuse.rank(tracks[1:], modalities="audio,phonemes")

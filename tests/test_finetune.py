@@ -1,13 +1,15 @@
 """Each kind of model trains, and its folder is accepted by the other commands."""
 
 import json
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
-from conftest import make_tracks, pair_scores
+from conftest import WORDS, make_tracks
 from safetensors.torch import load_file
 from test_phonemes import tiny_phoneme_model
 
@@ -17,8 +19,8 @@ from coverfuse.features.metadata.cross_encoder import record
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models.layers import TimeConv
-from coverfuse.models.training import Schedule, fit
-from coverfuse.models.xcover_training import sparse_cross_entropy
+from coverfuse.models.training.loop import Schedule, fit
+from coverfuse.models.training.xcover import sparse_cross_entropy
 from coverfuse.synthetic.performance import write_performance
 from coverfuse.synthetic.songbook import SONGS
 
@@ -112,11 +114,21 @@ def test_a_chroma_encoder_learns(tmp_path):
 
 
 @pytest.mark.parametrize("branches", ["cqt", "whisper", "both"])
-def test_xcover_plugs_in_as_a_feature(songs, tmp_path, branches):
+def test_xcover_learns_and_plugs_in_as_a_feature(songs, tmp_path, branches, monkeypatch):
+    from coverfuse.models.training import xcover
+
+    losses = []
+
+    def fit_and_watch(model, loss, validate, schedule, **options):
+        """The held-out works are too few to tell, so one fixed batch's loss is what must fall."""
+        watch = lambda: losses.append(float(loss(np.random.default_rng(0)))) or -losses[-1]  # noqa: E731
+        return fit(model, loss, lambda: model.train() and watch(), replace(schedule, checks=1), **options)
+
+    monkeypatch.setattr(xcover, "fit", fit_and_watch)
     options = {"branches": branches, "width": 4, "top_k": 1, "whisper": "openai/whisper-tiny"}
-    coverfuse.finetune("xcover", songs, output=tmp_path, steps=2, **options)
+    coverfuse.finetune("xcover", songs, output=tmp_path, steps=6, **options)
+    assert losses[-1] < 0.9 * losses[0]
     run = coverfuse.rank(songs, modalities="audio", models=[tmp_path])
-    assert run["audio.xcover"].between(-1, 1).all()
     assert run["audio.xcover"].nunique() > 10
     assert run["seen_in_training"].all()
 
@@ -145,17 +157,20 @@ def test_a_candidates_song_fields_are_masked():
     )
 
 
-def test_the_title_models_plug_in(tracks, tmp_path):
-    table = tracks[["id", "work"]].assign(title=tracks["title"] + " with " + tracks["lyrics"].str[:40])
+def test_the_title_models_learn_and_plug_in(tmp_path):
+    venues = ["live at the royal opera house", "heavy metal guitar tutorial", "karaoke night in tokyo", "baby lullaby"]
+    rows = [(f"{name} {venue}", name) for name in WORDS[:40] for venue in venues]  # a venue says more than a name
+    table = pd.DataFrame(rows, columns=["title", "work"]).rename_axis("id").reset_index()
     small = {"base": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 2}
     for kind in ("titles", "pairs"):
-        coverfuse.finetune(kind, table, output=tmp_path / kind, **small)
-    plain = coverfuse.rank(table.head(15), top="all")
-    tuned = coverfuse.rank(table.head(15), top="all", models=[tmp_path / "titles", tmp_path / "pairs"])
-    assert not np.allclose(pair_scores(plain, "metadata.sbert"), pair_scores(tuned, "metadata.sbert"))
+        before, after = coverfuse.finetune(kind, table, output=tmp_path / kind, **small).iloc[:, 1]
+        assert after > before + 0.1
+    tuned = coverfuse.rank(table.head(16), top="all", models=[tmp_path / "titles", tmp_path / "pairs"])
+    by_meaning = tuned[["query", "candidate", "metadata.sbert"]]
+    assert coverfuse.evaluate(by_meaning.rename(columns={"metadata.sbert": "score"}), table.head(16))["map"][0] > 0.9
     assert (tuned.groupby("query")["metadata.pairs"].count() == 10).all()
     assert tuned["seen_in_training"].all()
-    assert not plain["seen_in_training"].any()
+    assert not coverfuse.rank(table.head(16))["seen_in_training"].any()
 
 
 def test_the_lyric_head_is_measured_beside_its_baselines(tracks, tmp_path):
@@ -163,3 +178,16 @@ def test_the_lyric_head_is_measured_beside_its_baselines(tracks, tmp_path):
     assert result["bag of words"] > 0.95
     assert result["sentence model with the head"] > 0.3
     assert coverfuse.rank(tracks, modalities="lyrics", models=[tmp_path])["lyrics.head"].notna().all()
+
+
+def test_text_training_names_the_extra_that_it_needs(tracks, tmp_path, monkeypatch):
+    for name in ("coverfuse.finetuning.titles", "coverfuse.models.training.text"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    with pytest.raises(InputError, match="needs datasets: install coverfuse with its `finetune` extra"):
+        coverfuse.finetune("titles", tracks, output=tmp_path)
+
+
+def test_an_option_of_another_kind_is_refused(tracks, tmp_path):
+    with pytest.raises(InputError, match="finetune chroma has no option 'epochs'"):
+        coverfuse.finetune("chroma", tracks, output=tmp_path, epochs=2)

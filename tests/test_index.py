@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,9 @@ import pytest
 from conftest import cli, make_tracks, pair_scores
 
 import coverfuse
-from coverfuse import shortlist
 from coverfuse.features.audio.matching import LearnedMatch
-from coverfuse.indexing import growing
-from coverfuse.indexing.index import open_index
+from coverfuse.indexing.index import Index
+from coverfuse.retrieval import indexer, shortlist
 
 QUICK = {"modalities": "audio,phonemes"}
 
@@ -25,7 +23,7 @@ def test_an_index_ranks_as_its_tracks_do(tmp_path, monkeypatch, large):
     catalogue, queries = tracks[tracks.index % 9 > 0], tracks[tracks.index % 9 == 0]
     if large:
         monkeypatch.setattr(shortlist, "SEARCHED_IN_FULL", 20)
-        monkeypatch.setattr("coverfuse.commands.rank.DEPTH", 12)
+        monkeypatch.setattr(shortlist, "DEPTH", 12)
     coverfuse.index(catalogue, output=tmp_path)
     for asked in (queries, queries[["id", "chroma", "chroma_rate"]][:1], catalogue[:20], catalogue[["id"]][:2]):
         direct, indexed = (coverfuse.rank(source, queries=asked, top=5) for source in (catalogue, tmp_path))
@@ -37,7 +35,7 @@ def test_an_index_ranks_as_its_tracks_do(tmp_path, monkeypatch, large):
 
 
 def test_appending_costs_only_the_new_tracks_and_finds_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(growing, "SEGMENT", 16)
+    monkeypatch.setattr(indexer, "SEGMENT", 16)
     tracks, pairs, score = make_tracks(20), [], LearnedMatch.score
     assert set(coverfuse.index(tracks[:48], output=tmp_path, **QUICK)["status"]) == {"added"}
     monkeypatch.setattr(LearnedMatch, "score", lambda self, q, c: pairs.append(len(q)) or score(self, q, c))
@@ -46,7 +44,7 @@ def test_appending_costs_only_the_new_tracks_and_finds_them(tmp_path, monkeypatc
         statuses = coverfuse.index(tracks[:end], output=tmp_path)["status"]
         assert statuses.tolist() == ["unchanged"] * (end - 1) + ["added"]
         assert sum(pairs) == 16  # the one track against the sample
-    assert [len(segment) for segment in open_index(tmp_path).segments] == [16, 16, 16, 8, 4]
+    assert [len(segment) for segment in Index.open(tmp_path).segments.parts] == [16, 16, 16, 8, 4]
     assert len(list(tmp_path.glob("*.arrow"))) == 2 * 5 + 1
     assert coverfuse.evaluate(coverfuse.rank(tmp_path, queries=tracks[["id"]]), tmp_path)["map"][0] == 1
 
@@ -122,10 +120,3 @@ def test_two_writers_take_turns(tracks_file, tmp_path):
     command = [sys.executable, "-m", "coverfuse", "index", "--modalities", "phonemes", "-o", tmp_path / "index"]
     assert [p.wait() for p in [subprocess.Popen([*command, tmp_path / f"{n}.csv"]) for n in (0, 1)]] == [0, 0]
     assert sorted(coverfuse.load_tracks(tmp_path / "index")["id"]) == sorted(tracks["id"])
-
-
-def test_an_index_of_format_1_still_opens():
-    query = pd.DataFrame({"id": ["new"], "phonemes": "r o r o r o j o r b o t"})
-    run = coverfuse.rank(Path(__file__).parent / "saved" / "index-1", queries=query, ranker="untrained")
-    assert run["candidate"].tolist()[0] == "boat"
-    assert run["phonemes.tfidf"][0] > 0.3

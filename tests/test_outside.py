@@ -186,7 +186,7 @@ def test_csv_is_safe_in_a_spreadsheet_and_ids_come_back(tmp_path_factory, ids):
     path = tmp_path_factory.mktemp("csv") / "run.csv"
     writing.write(pd.DataFrame({"query": ids, "candidate": "c", "score": -1.5}), path, writing.RUNS)
     assert not pd.read_csv(path, dtype=str)["query"].str.match("[=+@-]").any()
-    assert read_pairs(path)["query"].tolist() == ids
+    assert read_pairs(path).cells["query"].tolist() == ids
 
 
 def test_fusion_beats_re_move_on_shs_yt(real_data):

@@ -12,8 +12,8 @@ from rapidfuzz.distance import Levenshtein
 
 import coverfuse
 from coverfuse.features.phonemes import espeak
+from coverfuse.features.phonemes.g2p import _LANGUAGES, pronounce, voice_of
 from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa
-from coverfuse.features.phonemes.pronounce import _LANGUAGES, pronounce, voice_of
 from coverfuse.synthetic.songbook import SONGS
 
 

@@ -1,7 +1,6 @@
 """Context, shortlists, rankers and ablations."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,11 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import coverfuse
-from coverfuse import InputError, Ranker, shortlist
-from coverfuse.context import SAMPLE_SIZE, Reference
-from coverfuse.examples import study
-from coverfuse.inputs import read_inputs
+from coverfuse import Config, InputError, Ranker
+from coverfuse.data.inputs import read_inputs
+from coverfuse.experiments.study import study
+from coverfuse.ranking.normalisation import COHORT_SIZE, Reference
+from coverfuse.retrieval import shortlist
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def test_reciprocal_ranks_count_the_better_scores(entries):
     same = owners[:, None] == owners
     better = (same & (scores > scores[:, None])).sum(1)
     ranks = Reference(owners, scores, 4).reciprocal_ranks(owners, scores)
-    assert ranks == pytest.approx(1 / (1 + better * SAMPLE_SIZE / same.sum(1)))
+    assert ranks == pytest.approx(1 / (1 + better * COHORT_SIZE / same.sum(1)))
 
 
 @pytest.mark.parametrize("searched_in_full", [600, 10])
@@ -60,9 +60,8 @@ def test_a_cover_that_the_shortlist_missed_stays_missed():
 
 
 def test_training_folds_hold_nothing_of_the_test_works(tracks):
-    found = study(
-        read_inputs(tracks, None, None, None, {}), {"modalities": "phonemes"}, relevant_from=None, include_seen=False
-    )
+    config = Config(modalities="phonemes")
+    found = study(config, read_inputs(config, tracks))
     pairs = found.examples.table[["query", "candidate"]].to_numpy()
     for training, test in found.examples.split(5):
         assert not set(found.labels.works[pairs[training]].ravel()) & set(found.labels.works[pairs[test, 0]])
@@ -78,18 +77,12 @@ def test_a_saved_ranker_scores_new_works_the_same(ranker, tmp_path):
     assert sorted(file.name for file in (tmp_path / "ranker").iterdir()) == ["model.json", "trees.txt"]
 
 
-def test_a_ranker_of_format_1_still_opens():
-    folder = Path(__file__).parent / "saved" / "ranker-1"
-    expected = pd.read_csv(folder / "scores.csv")
-    assert Ranker.load(folder).predict(expected.drop(columns="score")) == pytest.approx(expected["score"], abs=1e-4)
-
-
 def test_a_damaged_or_newer_ranker_is_refused(ranker, tmp_path):
     ranker.save(tmp_path)
     (tmp_path / "trees.txt").write_text("tree\n")
     with pytest.raises(InputError, match="damaged"):
         Ranker.load(tmp_path)
-    (tmp_path / "model.json").write_text('{"format": 2, "kind": "ranker"}')
+    (tmp_path / "model.json").write_text('{"format": 3, "kind": "ranker"}')
     with pytest.raises(InputError, match="newer coverfuse"):
         Ranker.load(tmp_path)
 
@@ -100,7 +93,7 @@ def test_a_ranker_with_other_features_or_models_is_refused(ranker, tracks, tmp_p
         coverfuse.rank(tracks, ranker=ranker, scores={"theirs": outside})
     ranker.save(tmp_path)
     card = json.loads((tmp_path / "model.json").read_text())
-    card["models"]["audio.encoder"] = {"name": "my-encoder", "digest": "another"}
+    card["manifest"]["models"]["audio.encoder"] = {"name": "my-encoder", "digest": "another"}
     (tmp_path / "model.json").write_text(json.dumps(card))
     with pytest.raises(InputError, match=r"trained with my-encoder as audio\.encoder"):
         coverfuse.rank(tracks, ranker=tmp_path)

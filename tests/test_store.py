@@ -11,7 +11,7 @@ from conftest import cli
 
 import coverfuse
 from coverfuse.features import decoding
-from coverfuse.store import Store
+from coverfuse.runtime.store import Store
 
 
 @pytest.fixture

@@ -10,12 +10,11 @@ import whisper as openai_whisper
 from transformers import WhisperForConditionalGeneration
 
 import coverfuse
-from coverfuse.features import listening
-from coverfuse.features.phonemes import frames
+from coverfuse.features.speech import frames, recogniser
 from coverfuse.models.hub import locate
-from coverfuse.models.transcription import _Decoder, transcribe
-from coverfuse.models.whisper import Whisper
-from coverfuse.models.whisper_files import fingerprint, read_whisper
+from coverfuse.models.whisper.decoding import _Decoder, transcribe
+from coverfuse.models.whisper.files import fingerprint, read_whisper
+from coverfuse.models.whisper.network import Whisper
 from coverfuse.synthetic.performance import perform, write_performance
 from coverfuse.synthetic.songbook import SONGS
 
@@ -98,7 +97,7 @@ def test_one_encoder_pass_and_no_decoding_without_lyrics_or_singing(tmp_path, mo
     calls = []
     encode = Whisper.encode
     monkeypatch.setattr(Whisper, "encode", lambda *given: calls.append("encode") or encode(*given))
-    monkeypatch.setattr(listening, "transcribe", lambda *given: calls.append("decode") or transcribe(*given))
+    monkeypatch.setattr(recogniser, "transcribe", lambda *given: calls.append("decode") or transcribe(*given))
 
     def extract(seed, modalities, sung=True):
         calls.clear()

@@ -11,7 +11,6 @@ from coverfuse.features.audio.cqt import cqt
 from coverfuse.features.decoding import LONGEST_HOURS
 
 FRAME_RATE = 2.153
-SHORTEST = 10  # frames with sound; fewer cannot be aligned
 _HOP = 7425  # samples: the nearest to FRAME_RATE whose FFT is fast
 _LOWEST = 65.406  # C2, so bin 0 is C
 _SILENCE = 1e-5

@@ -6,6 +6,7 @@ inverse FFT. Its magnitude is then averaged over each frame, so no sound falls b
 
 import functools
 
+import librosa
 import numpy as np
 from scipy import fft
 
@@ -35,11 +36,14 @@ def cqt(samples: np.ndarray, *, hop: int, lowest: float, octaves: int, bins_per_
 def _filters(
     frames: int, hop: int, lowest: float, octaves: int, bins_per_octave: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each octave, its bins' places in the long spectrum and their Hann windows."""
+    """For each octave, its bins' places in the long spectrum and their Hann windows, as librosa sizes them."""
     size, filters = frames * hop, []
-    for octave in range(octaves):
-        centres = lowest * 2 ** (octave + np.arange(bins_per_octave)[:, None] / bins_per_octave) * size / RATE
-        reaches = 1.5 * centres * (2 ** (1 / bins_per_octave) - 1)
+    hertz = librosa.cqt_frequencies(octaves * bins_per_octave, fmin=lowest, bins_per_octave=bins_per_octave)
+    spacing = 2 ** (1 / bins_per_octave) - 1
+    lengths, _ = librosa.filters.wavelet_lengths(freqs=hertz, sr=RATE, filter_scale=4 / 3, alpha=spacing)
+    for octave in np.arange(len(hertz)).reshape(octaves, -1, 1):
+        centres = hertz[octave] * size / RATE
+        reaches = 2 * size / lengths[octave]  # the main lobe of a Hann wavelet of that length
         length = frames * fft.next_fast_len(int(np.ceil(2 * reaches.max() / frames)))
         slices = np.round(centres).astype(int) + np.arange(length) - length // 2
         windows = np.cos(np.pi / 2 * ((slices - centres) / reaches).clip(-1, 1)) ** 2

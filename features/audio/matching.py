@@ -1,4 +1,7 @@
-"""The audio modality's scorers: the encoder finds the transposition, then everything is compared at it."""
+"""The audio modality's scorers: the encoder finds the OTI, and everything is compared at it.
+
+The optimal transposition index (OTI) is the number of semitones that brings two tracks into one key.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +10,11 @@ import numpy as np
 from numpy import float32
 
 from coverfuse.features.alignment import align, kernel
+from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.audio.chroma import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
-from coverfuse.features.scorers import Dense, join_ragged, presence, stack_vectors
+from coverfuse.features.scorers import Dense, stack_vectors
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
 _LIKE = 0.2  # the cosine above which two learned frames add to a path
@@ -20,13 +24,11 @@ class LearnedMatch(Dense):
     """Compares what the encoder made of each track: ``whole`` (12, d) and ``local`` (frames, 12, d)."""
 
     reach = 2.0  # the embedding is the only way in for an instrumental
-    features = (
-        Feature("embedding", 0.5, (0.17, 0.08)),
-        Feature("maxmean", 1.0, (0.32, 0.035)),
-        Feature("learned_qmax", 3.0, (0.115, 0.035)),
-    )
 
-    def __init__(self, whole: Sequence[np.ndarray | None], local: Sequence[np.ndarray | None]):
+    def __init__(
+        self, features: tuple[Feature, ...], whole: Sequence[np.ndarray | None], local: Sequence[np.ndarray | None]
+    ):
+        self.features = features
         self.present, self.vectors, self.local = presence(whole), stack_vectors(whole), join_ragged(local)
         self.whole = self.vectors.reshape(len(whole), 12, -1)
         self.clips = self.present & (np.diff(self.local[1]) * LOCAL_STRIDE < CLIP_SECONDS * FRAME_RATE)
@@ -38,8 +40,9 @@ class LearnedMatch(Dense):
         return np.stack([np.roll(self.whole[queries], shift, 1).reshape(len(queries), -1) for shift in range(12)])
 
     def _learned_cosines(self, query: int, candidate: int) -> np.ndarray:
-        """Cosines of the two tracks' local embeddings, at the best transposition."""
-        (frames, starts), shift = self.local, _best_shift(self.whole[query], self.whole[candidate])[0]
+        """Cosines of the two tracks' local embeddings, at their OTI."""
+        frames, starts = self.local
+        shift, _ = _oti(self.whole[query], self.whole[candidate])
         ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
         return _cosines(ours, theirs, shift)
 
@@ -52,12 +55,10 @@ class LearnedMatch(Dense):
 
 
 class ChromaAlignment(Scorer):
-    """Qmax and Dmax of plain chroma, at the transposition that the track embeddings (``whole``) choose."""
+    """Qmax and Dmax of plain chroma, at the OTI that the track embeddings (``whole``) choose."""
 
-    slow = True
-    features = (Feature("qmax", 1.5, (0.4, 0.08)), Feature("dmax", 0.25, (0.62, 0.1)))
-
-    def __init__(self, chroma: Sequence[np.ndarray | None], whole: np.ndarray):
+    def __init__(self, features: tuple[Feature, ...], chroma: Sequence[np.ndarray | None], whole: np.ndarray):
+        self.features = features
         self.present, self.chroma, self.whole = presence(chroma), join_ragged(chroma), whole
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -71,7 +72,7 @@ def _match_pairs(
     scores = np.empty((len(queries), 3), float32)
     for pair in range(len(queries)):
         q, c = queries[pair], candidates[pair]
-        shift, scores[pair, 0] = _best_shift(whole[q], whole[c])
+        shift, scores[pair, 0] = _oti(whole[q], whole[c])
         cosines = _cosines(local[starts[q] : starts[q + 1]], local[starts[c] : starts[c + 1]], shift)
         scores[pair, 1] = _max_mean(cosines)
         scores[pair, 2] = _per_length(_learned_path(cosines)[0] / 64, *cosines.shape)
@@ -89,7 +90,7 @@ def _align_pairs(
             unit_frames(chroma[starts[q] : starts[q + 1]]),
             unit_frames(chroma[starts[c] : starts[c + 1]]),
         )
-        qmax, dmax = qmax_dmax(query, candidate, _best_shift(whole[q], whole[c])[0])
+        qmax, dmax = qmax_dmax(query, candidate, _oti(whole[q], whole[c])[0])
         scores[pair, 0] = _per_length(qmax, len(query), len(candidate))
         scores[pair, 1] = _per_length(dmax, len(query), len(candidate))
     return scores
@@ -102,8 +103,8 @@ def _per_length(score: float, height: int, width: int) -> float:
 
 
 @kernel
-def _best_shift(query: np.ndarray, candidate: np.ndarray) -> tuple[int, float]:
-    """The transposition at which two track embeddings agree most, and their cosine there."""
+def _oti(query: np.ndarray, candidate: np.ndarray) -> tuple[int, float]:
+    """The OTI at which two track embeddings agree most, and their cosine there."""
     products = query @ candidate.T
     cosines = np.zeros(12, float32)
     for shift in range(12):

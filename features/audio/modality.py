@@ -1,20 +1,40 @@
-"""Tracks to chroma, chroma to embeddings, and both to the audio scorers."""
+"""The audio modality: tracks to chroma, chroma to embeddings, and both to scorers."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coverfuse.features.audio.chroma import SHORTEST, chroma_from_audio, read_chroma
-from coverfuse.features.base import Feature, Indexable, Scorer
-from coverfuse.features.collection import NETWORK, Arrays, Collection, Model, Recording, Representation, Request
-from coverfuse.features.scorers import MaxMean
-from coverfuse.models.hub import BUNDLED
+from coverfuse.features.arrays import Arrays, Representation, presence
+from coverfuse.features.base import Feature, Modality, Scorer
+from coverfuse.features.collection import Collection, Recording, Request
+from coverfuse.features.resources import NETWORK, Model
 
-_VERSION = 1  # of the chroma recipe
+if TYPE_CHECKING:
+    from coverfuse.models.chroma_encoder import ChromaEncoder
+
+LEARNED = (
+    Feature("embedding", 0.5, (0.17, 0.08)),
+    Feature("maxmean", 1.0, (0.32, 0.035)),
+    Feature("learned_qmax", 3.0, (0.115, 0.035)),
+)
+ALIGNED = (Feature("qmax", 1.5, (0.4, 0.08), "slow"), Feature("dmax", 0.25, (0.62, 0.1), "slow"))
+XCOVER = Feature("xcover", 2.0)
+_CHROMA_VERSION = 1
+_SHORTEST = 10  # frames with sound; fewer cannot be aligned
 
 
-class Audio(Indexable):
+class Audio(Modality):
     name = "audio"
+    columns = ("audio", "chroma")
+    features = (*LEARNED, *ALIGNED, XCOVER)
+    add_ons = ("xcover",)
+
+    def models(self, collection: Collection) -> dict[str, Model]:
+        models = {"encoder": _encoder(collection)}
+        if folder := collection.settings.models.get("xcover"):
+            models["xcover"] = collection.find_model(folder)
+        return models
 
     def requests(self, collection: Collection) -> list[Request]:
         requests = chroma_requests(collection)
@@ -26,53 +46,70 @@ class Audio(Indexable):
 
     def represent(self, collection: Collection) -> Representation:
         chroma = chroma_of(collection)
-        encoded: list[Arrays | None] = [None] * len(chroma)
-        if any(track is not None for track in chroma):
-            model = collection.use_model("audio.encoder", collection.settings.models.get("chroma", BUNDLED / "chroma"))
-            encode = functools.partial(_encode, model, collection.settings.device)
-            encoded = collection.cached("chroma-encoder", model.digest, chroma, encode)
-        learned = {name: [track[name] if track else None for track in encoded] for name in ("whole", "local")}
-        return {"chroma": chroma, **learned, "xcover": collection.parts("xcover", "chunks")}
+        return {"chroma": chroma, **_embeddings(collection, chroma), "xcover": collection.parts("xcover", "chunks")}
 
-    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
-        if all(track is None for track in tracks["chroma"]):
+    def upgrade(self, collection: Collection, version: int) -> Representation:
+        return collection.arrays | _embeddings(collection, collection.array("chroma"))
+
+    def scorers(self, collection: Collection) -> list[Scorer]:
+        if not presence(collection.array("chroma")).any():
             return []
         from coverfuse.features.audio.matching import ChromaAlignment, LearnedMatch
+        from coverfuse.features.scorers import MaxMean
 
-        learned = LearnedMatch(tracks["whole"], tracks["local"])
-        return [
-            learned,
-            ChromaAlignment(tracks["chroma"], learned.whole),
-            MaxMean(Feature("xcover", 2.0), tracks["xcover"]),
-        ]
+        learned = LearnedMatch(LEARNED, collection.array("whole"), collection.array("local"))
+        aligned = ChromaAlignment(ALIGNED, collection.array("chroma"), learned.whole)
+        return [learned, aligned, MaxMean(XCOVER, collection.array("xcover"))]
 
 
 def chroma_requests(collection: Collection) -> list[Request]:
     """Chroma from the user's files where there are any, and else from audio."""
     supplied = collection.has("chroma")
     return [
-        Request("supplied-chroma", _VERSION, supplied, _read, source="chroma", hint="chroma_rate"),
-        Request("chroma", _VERSION, collection.has("audio") & ~supplied, _compute),
+        Request("supplied-chroma", _CHROMA_VERSION, supplied, _read, source="chroma", hint="chroma_rate"),
+        Request("chroma", _CHROMA_VERSION, collection.has("audio") & ~supplied, _compute),
     ]
 
 
 def chroma_of(collection: Collection) -> list[np.ndarray | None]:
     """Each track's chroma; None if it has none, or too little sound to compare."""
-    found = zip(collection.results("supplied-chroma"), collection.results("chroma"), strict=True)
-    chroma = [(supplied or computed or {}).get("chroma") for supplied, computed in found]
-    return [c if c is not None and np.count_nonzero(np.ptp(c, axis=1)) >= SHORTEST else None for c in chroma]
+    found = zip(collection.parts("supplied-chroma", "chroma"), collection.parts("chroma", "chroma"), strict=True)
+    chroma = [computed if supplied is None else supplied for supplied, computed in found]
+    return [c if c is not None and np.count_nonzero(np.ptp(c, axis=1)) >= _SHORTEST else None for c in chroma]
+
+
+def _encoder(collection: Collection) -> Model:
+    return collection.find_model(collection.settings.models.get("chroma", "bundled:chroma"))
+
+
+def _embeddings(collection: Collection, chroma: list[np.ndarray | None]) -> Representation:
+    model = _encoder(collection)
+    encode = functools.partial(_encode, model, collection.settings.device)
+    encoded = collection.resources.cached("chroma-encoder", model.digest, chroma, encode)
+    return {name: [track[name] if track else None for track in encoded] for name in ("whole", "local")}
 
 
 def _encode(model: Model, device: str, batch: list[np.ndarray]) -> list[Arrays]:
-    from coverfuse.models.chroma_encoder import embed, load_encoder
+    from coverfuse.models.chroma_encoder import embed
 
     with NETWORK:
-        return embed(load_encoder(model.path, device), batch)
+        return embed(_network(model, device), batch)
+
+
+@functools.lru_cache(maxsize=2)
+def _network(model: Model, device: str) -> "ChromaEncoder":
+    from coverfuse.models.chroma_encoder import load_encoder
+
+    return load_encoder(model.local_path(), device)
 
 
 def _read(recording: Recording) -> Arrays:
+    from coverfuse.features.audio.chroma import read_chroma
+
     return {"chroma": read_chroma(recording.track["chroma"], recording.track["chroma_rate"])}
 
 
 def _compute(recording: Recording) -> Arrays:
+    from coverfuse.features.audio.chroma import chroma_from_audio
+
     return {"chroma": chroma_from_audio(recording.samples)}

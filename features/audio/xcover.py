@@ -10,12 +10,14 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from coverfuse.errors import InputError
+from coverfuse.features.arrays import Arrays
 from coverfuse.features.audio.cqt import cqt
-from coverfuse.features.collection import NETWORK, Arrays, Collection, Model, Recording, Request, find_model
+from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.decoding import RATE
+from coverfuse.features.resources import NETWORK, Model
 from coverfuse.models.devices import pick_device
 from coverfuse.models.folders import load_weights
-from coverfuse.models.whisper import Whisper
+from coverfuse.models.whisper.network import Whisper
 from coverfuse.models.xcover import Design, XCover
 
 CHUNK, HOP = 20 * RATE, 10 * RATE
@@ -57,9 +59,9 @@ def new_model(design: Design, whisper: Path | None, device: str) -> XCover:
 
 def xcover_request(collection: Collection, folder: Path) -> Request:
     """The request for each audio track's ``chunks``, embedded by the model in ``folder``."""
-    trained = collection.use_model("audio.xcover", folder)
-    whisper = find_model(trained.card["whisper"], collection.cache) if trained.card["whisper"] else None
-    if whisper and whisper.digest != trained.card["whisper_digest"]:
+    trained = collection.find_model(folder)
+    whisper = collection.find_model(trained.card["whisper"]) if trained.card["whisper"] else None
+    if whisper and whisper.weights_digest != trained.card["whisper_digest"]:
         raise InputError(f"{folder} was trained on {whisper.name}, whose weights have changed since")
     embed = functools.partial(_embed, trained, whisper, collection.settings.device)
     return Request("xcover", trained.digest, collection.has("audio"), embed)

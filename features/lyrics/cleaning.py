@@ -1,6 +1,7 @@
 """Removing what a transcriber writes when nobody sings: tags, stock phrases and loops."""
 
 import difflib
+import functools
 import unicodedata
 
 import regex
@@ -35,6 +36,7 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
 
 
+@functools.lru_cache(maxsize=4096)  # lyrics and phonemes both ask
 def clean_lyrics(text: str) -> str:
     """The text without tags, stock phrases and loops; empty if no real words are left."""
     sentences = _SENTENCE.split(_TAG.sub("\n", text))

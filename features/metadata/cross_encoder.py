@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.features.arrays import Representation, pack_text, presence, unpack_text
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.features.collection import NETWORK, Collection, Model, Representation, pack_text, unpack_text
-from coverfuse.features.scorers import presence
+from coverfuse.features.collection import Collection
+from coverfuse.features.resources import NETWORK, Model
 
 _LONGEST_DESCRIPTION = 200  # characters
 
@@ -33,7 +34,7 @@ def records(tracks: pd.DataFrame, *, candidate: bool) -> np.ndarray:
 
 def represent_records(collection: Collection) -> Representation:
     """Each track that has a title, as a query and as a candidate."""
-    titled = collection.has("title") | collection.has("video_title")
+    titled = collection.has("title", "video_title")
     return {
         f"as_{side}": list(map(pack_text, np.where(titled, records(collection.tracks, candidate=side != "query"), "")))
         for side in ("query", "candidate")
@@ -43,10 +44,10 @@ def represent_records(collection: Collection) -> Representation:
 class CrossEncoded(Scorer):
     """The logit that a pair is a cover. It costs a network's pass for each pair, so only the best get one."""
 
-    features = (Feature("pairs", 2.0, (-3.0, 0.7)),)
-    symmetric, costly = False, True
+    symmetric = False
 
-    def __init__(self, tracks: Representation, model: Model, device: str):
+    def __init__(self, feature: Feature, tracks: Representation, model: Model, device: str):
+        self.features = (feature,)
         self.model, self.device, self.present = model, device, presence(tracks["as_query"])
         self.queries, self.candidates = (
             np.array(list(map(unpack_text, tracks[side])), object) for side in ("as_query", "as_candidate")

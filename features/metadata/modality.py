@@ -1,4 +1,4 @@
-"""Titles, compared by spelling and by meaning. Performers are left out: sharing one makes no cover."""
+"""The metadata modality: titles, by spelling and by meaning. Sharing a performer makes no cover."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,22 +7,41 @@ import numpy as np
 import regex
 from rapidfuzz import fuzz
 
+from coverfuse.features.arrays import Representation, pack_text, unpack_text
 from coverfuse.features.bags import bag_of, keys_of, tf_idf
-from coverfuse.features.base import Feature, Indexable, Scorer
-from coverfuse.features.collection import Collection, Representation, pack_text, unpack_text
+from coverfuse.features.base import Feature, Modality, Scorer
+from coverfuse.features.collection import Collection
 from coverfuse.features.metadata.cross_encoder import CrossEncoded, represent_records
 from coverfuse.features.metadata.name_match import NameMatch, represent_parts
 from coverfuse.features.metadata.performers import settle_performers
 from coverfuse.features.metadata.titles import Part, fold, is_placeholder, parts_of, performer_names
+from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Cosine, Strings, TfIdf
-from coverfuse.features.sentences import SENTENCE_MODEL, sentence_vectors
+from coverfuse.features.sentences import sentence_vectors
+from coverfuse.models.hub import SENTENCE_MODEL
 
+NAME = Feature("name", 4.0, (0.05, 0.05))
+TOKEN_RATIO = Feature("token_ratio", 0.3, (0.3, 0.09))
+TFIDF = Feature("tfidf", 3.0, (0.01, 0.02))
+SBERT, TUNED_SBERT = Feature("sbert", 0.5, (0.22, 0.11)), Feature("sbert", 2.0)
+PAIRS = Feature("pairs", 2.0, (-3.0, 0.7), "costly")
 _MOST_NOTES = 20  # sentences of a description, and keywords
 _OTHER_SCRIPT = regex.compile(r"[^\p{Latin}\P{L}]")
 
 
-class Metadata(Indexable):
+class Metadata(Modality):
     name = "metadata"
+    columns = ("title", "video_title")
+    features = (NAME, TOKEN_RATIO, TFIDF, SBERT, PAIRS)
+    add_ons = ("pairs",)
+
+    def models(self, collection: Collection) -> dict[str, Model]:
+        own, models = collection.settings.models, {}
+        if collection.has(*self.columns).any():
+            models["sbert"] = collection.find_model(own.get("titles", SENTENCE_MODEL))
+        if "pairs" in own:
+            models["pairs"] = collection.find_model(own["pairs"])
+        return models
 
     def represent(self, collection: Collection) -> Representation:
         text, models, statistics = collection.text, collection.settings.models, collection.statistics
@@ -41,21 +60,20 @@ class Metadata(Indexable):
             **(represent_records(collection) if "pairs" in models else {}),
             "name": list(map(pack_text, names)),
             "bag": tf_idf(list(map(_letter_counts, parts)), statistics, self.name),
-            "meaning": sentence_vectors(collection, "metadata.sbert", models.get("titles", SENTENCE_MODEL), texts),
+            "meaning": sentence_vectors(collection.resources, models.get("titles", SENTENCE_MODEL), texts),
         }
 
-    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
-        models, names = collection.settings.models, list(map(unpack_text, tracks["name"]))
-        meaning = Feature("sbert", 2.0) if "titles" in models else Feature("sbert", 0.5, (0.22, 0.11))
+    def scorers(self, collection: Collection) -> list[Scorer]:
+        tracks, models = collection.arrays, collection.settings.models
         scorers = [
-            NameMatch(tracks),
-            Strings(Feature("token_ratio", 0.3, (0.3, 0.09)), names, fuzz.token_ratio, scale=0.01),
-            TfIdf(Feature("tfidf", 3.0, (0.01, 0.02)), tracks["bag"]),
-            Cosine(meaning, tracks["meaning"]),
+            NameMatch(NAME, tracks),
+            Strings(TOKEN_RATIO, list(map(unpack_text, tracks["name"])), fuzz.token_ratio, scale=0.01),
+            TfIdf(TFIDF, tracks["bag"]),
+            Cosine(TUNED_SBERT if "titles" in models else SBERT, tracks["meaning"]),
         ]
         if "pairs" in models:
-            model = collection.use_model("metadata.pairs", models["pairs"])
-            scorers.append(CrossEncoded(tracks, model, collection.settings.device))
+            model = collection.find_model(models["pairs"])
+            scorers.append(CrossEncoded(PAIRS, tracks, model, collection.settings.device))
         return scorers
 
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz import fuzz, process
 
+from coverfuse.features.arrays import Representation, join_ragged, pack_text, unpack_text
 from coverfuse.features.bags import Statistics, bag_of, keys_of, look_up
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.features.collection import Representation, pack_text, unpack_text
 from coverfuse.features.metadata.titles import Part
-from coverfuse.features.scorers import join_ragged
 
 
 class NameMatch(Scorer):
@@ -19,9 +18,8 @@ class NameMatch(Scorer):
     to mean something. A match between two likely performers counts for little.
     """
 
-    features = (Feature("name", 4.0, (0.05, 0.05)),)
-
-    def __init__(self, tracks: Representation):
+    def __init__(self, feature: Feature, tracks: Representation):
+        self.features = (feature,)
         facts, starts = join_ragged(tracks["part_facts"])
         self.starts, self.counts = starts[:-1], np.diff(starts)
         self.present = self.counts > 0

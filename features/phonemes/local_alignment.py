@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from coverfuse.features.alignment import align, kernel
+from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa
-from coverfuse.features.scorers import join_ragged, presence
 
 # The offset keeps two unrelated texts of one language, whose phones are not random, from aligning throughout.
 GAINS = np.round(5 * match_log_odds() - 0.7).astype(np.int16)
@@ -18,10 +18,8 @@ _GAP, _MATCH = 6, 10  # the cost of a skipped phone, and about the gain of a mat
 class LocalAlignment(Scorer):
     """Smith-Waterman in which phones that sound alike cost less to swap. ``times`` are the phones' seconds."""
 
-    features = (Feature("local", 2.0, (0.2, 0.27)),)
-
-    def __init__(self, numbers: Sequence[np.ndarray | None], times: Sequence[np.ndarray | None]):
-        self.present, self.times = presence(numbers), times
+    def __init__(self, feature: Feature, numbers: Sequence[np.ndarray | None], times: Sequence[np.ndarray | None]):
+        self.features, self.present, self.times = (feature,), presence(numbers), times
         self.numbers, self.starts = join_ragged(numbers)
         self.clips = self.present & [t is not None and t.max(initial=0) < CLIP_SECONDS for t in times]
 

@@ -1,34 +1,44 @@
-"""Phones from the user, from written lyrics or from audio, compared whole, in pieces and in passages."""
+"""The phonemes modality: phones that are supplied, heard, or pronounced from lyrics (G2P)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from coverfuse.features.arrays import Arrays, Representation, pack_text, presence, unpack_text
 from coverfuse.features.bags import bag_of, tf_idf
-from coverfuse.features.base import Feature, Indexable, Scorer
-from coverfuse.features.collection import Arrays, Collection, Representation, Request, pack_text, unpack_text
-from coverfuse.features.hearing import Hearing, may_have_singing
+from coverfuse.features.base import Feature, Modality, Scorer
+from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.modality import lyrics_of
 from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa, to_numbers
-from coverfuse.features.phonemes.pronounce import pronounce
-from coverfuse.features.scorers import Strings, TfIdf, presence
+from coverfuse.features.resources import Model
+from coverfuse.features.scorers import Strings, TfIdf
+from coverfuse.features.speech.requests import may_have_singing, speech_models
 
-_VERSION = 1  # of the inventory and the pronunciation rules
+LEVENSHTEIN = Feature("levenshtein", 0.5, (0.19, 0.025))
+TFIDF = Feature("tfidf", 1.5, (0.055, 0.02))
+LOCAL = Feature("local", 2.0, (0.2, 0.27))
+_G2P_VERSION = 1  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
 # The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.
 _BY_CHANCE = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}
 
 
-class Phonemes(Indexable):
+class Phonemes(Modality):
     name = "phonemes"
+    columns = ("audio", "lyrics", "phonemes")
+    features = (LEVENSHTEIN, TFIDF, LOCAL)
+
+    def models(self, collection: Collection) -> dict[str, Model]:
+        if not self.requests(collection):
+            return {}
+        speech = speech_models(collection.resources)
+        recogniser = speech.ctc or speech.head
+        return {"recogniser": recogniser} if recogniser else {"whisper": speech.whisper}
 
     def requests(self, collection: Collection) -> list[Request]:
-        supplied = collection.has("phonemes") | collection.has("lyrics")
-        return Hearing.of(collection).phones(collection.has("audio") & ~supplied & may_have_singing(collection))
-
-    def as_text(self, collection: Collection) -> list[str]:
-        return [to_ipa(phones) for phones in phones_of(collection)]
+        rows = collection.has("audio") & ~collection.has("phonemes", "lyrics") & may_have_singing(collection)
+        return [speech_models(collection.resources).phones_request(rows)] if rows.any() else []
 
     def represent(self, collection: Collection) -> Representation:
         numbers = [to_numbers(track) for track in phones_of(collection)]
@@ -38,16 +48,20 @@ class Phonemes(Indexable):
             "bag": tf_idf([bag_of(_ngrams(track)) for track in numbers], collection.statistics, self.name),
         }
 
-    def compare(self, tracks: Representation, collection: Collection) -> list[Scorer]:
-        if not presence(tracks["numbers"]).any():
+    def scorers(self, collection: Collection) -> list[Scorer]:
+        numbers = collection.array("numbers")
+        if not presence(numbers).any():
             return []
         from coverfuse.features.phonemes.local_alignment import LocalAlignment
 
         return [
-            PhoneLevenshtein(["" if track is None else from_numbers(track) for track in tracks["numbers"]]),
-            TfIdf(Feature("tfidf", 1.5, (0.055, 0.02)), tracks["bag"]),
-            LocalAlignment(tracks["numbers"], tracks["times"]),
+            PhoneLevenshtein(_phone_strings(collection)),
+            TfIdf(TFIDF, collection.array("bag")),
+            LocalAlignment(LOCAL, numbers, collection.array("times")),
         ]
+
+    def as_text(self, collection: Collection) -> list[str]:
+        return list(map(to_ipa, _phone_strings(collection)))
 
 
 class PhoneLevenshtein(Strings):
@@ -58,7 +72,7 @@ class PhoneLevenshtein(Strings):
     """
 
     def __init__(self, phones: Sequence[str]):
-        super().__init__(Feature("levenshtein", 0.5, (0.19, 0.025)), phones, Levenshtein.distance)
+        super().__init__(LEVENSHTEIN, phones, Levenshtein.distance)
         self.lengths = np.array([len(track) for track in phones])
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -70,22 +84,35 @@ class PhoneLevenshtein(Strings):
 def phones_of(collection: Collection) -> list[str]:
     """Each track's phone string: supplied, else heard in its audio, else pronounced from its lyrics."""
     heard, supplied = collection.results("phones"), collection.text("phonemes")
-    languages = [
-        given or (unpack_text(transcript["language"]) if transcript else "")
-        for given, transcript in zip(collection.text("language"), collection.results("transcript"), strict=True)
-    ]
-    unread = zip(languages, lyrics_of(collection), heard, supplied, strict=True)
-    texts = [f"{language}\n{text}" if text and not (h or s) else None for language, text, h, s in unread]
-    read = collection.cached("pronunciation", _VERSION, texts, lambda batch: [_pronounce(text) for text in batch])
-    return [
-        _if_sung(h) if h else unpack_text(r["phones"]) if r else from_ipa(s) if sung else ""
-        for h, r, s, sung in zip(heard, read, supplied, may_have_singing(collection), strict=True)
-    ]
+    pronounced = _pronounced(collection, [not (a or b) for a, b in zip(heard, supplied, strict=True)])
+    phones = []
+    for row, sung in enumerate(may_have_singing(collection)):
+        if found := heard[row]:
+            phones.append(_if_sung(found))
+        else:
+            phones.append((from_ipa(supplied[row]) or pronounced[row]) if sung else "")
+    return phones
 
 
-def _pronounce(item: str) -> Arrays:
-    language, _, text = item.partition("\n")
-    return {"phones": pack_text(pronounce(text, language or None))}
+def _phone_strings(collection: Collection) -> list[str]:
+    return ["" if track is None else from_numbers(track) for track in collection.array("numbers")]
+
+
+def _pronounced(collection: Collection, wanted: list[bool]) -> list[str]:
+    """The phones of the wanted tracks' lyrics, read in their given or else their detected language."""
+    detected = map(unpack_text, collection.parts("transcript", "language"))
+    languages = [given or found for given, found in zip(collection.text("language"), detected, strict=True)]
+    tracks = zip(languages, lyrics_of(collection), wanted, strict=True)
+    items = [f"{language}\n{text}" if text and asked else None for language, text, asked in tracks]
+    results = collection.resources.cached("pronunciation", _G2P_VERSION, items, _pronounce)
+    return [unpack_text(result["phones"]) if result else "" for result in results]
+
+
+def _pronounce(items: list[str]) -> list[Arrays]:
+    from coverfuse.features.phonemes.g2p import pronounce
+
+    lines = (item.partition("\n") for item in items)
+    return [{"phones": pack_text(pronounce(text, language or None))} for language, _, text in lines]
 
 
 def _if_sung(heard: Arrays) -> str:

@@ -31,7 +31,9 @@ Explain = Annotated[bool, Option("--explain", help="Add each modality's share of
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 
 _SHARED: dict[str, Any] = {
-    "modalities": Annotated[str | None, Option(metavar="A,B", help="Default: all that the tracks allow.")],
+    "modalities": Annotated[
+        str | None, Option(metavar="A,B", help="Names or module:Class. Default: all that the tracks allow.")
+    ],
     "scores": Annotated[list[str] | None, Option(metavar="NAME=FILE", help="Another system's scores.")],
     "columns": Annotated[
         list[str] | None,

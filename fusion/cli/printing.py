@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from coverfuse.io.schema import derived_column, features_of, modalities_of, split_column
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -32,9 +34,7 @@ def show_verdict(run: "pd.DataFrame") -> None:
     if "match_seconds" in pair:
         print(f"the first starts {pair['match_seconds']:.0f} s into the second")
     rows = []
-    for modality in (name.removesuffix("@share") for name in run if name.endswith("@share")):
-        scores = [
-            f"{name.split('.')[1]} {value:.2f}" for name, value in pair.items() if name.startswith(f"{modality}.")
-        ]
-        rows.append((modality, f"{pair[f'{modality}@share']:+.1f}", ", ".join(scores) or "cannot tell"))
+    for modality in modalities_of(run):
+        scores = [f"{split_column(name)[1]} {pair[name]:.2f}" for name in features_of(pair.index, modality)]
+        rows.append((modality, f"{pair[derived_column(modality, 'share')]:+.1f}", ", ".join(scores) or "cannot tell"))
     show_table(pd.DataFrame(rows, columns=["Modality", "Share of score", "Features"]))

@@ -1,42 +1,64 @@
 """``compare``: a verdict on two recordings."""
 
-import warnings
-from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
-
 import pandas as pd
 
-from coverfuse.commands.rank import run_inputs
-from coverfuse.errors import InputError, SkippedFileWarning
-from coverfuse.inputs import read_inputs
-from coverfuse.io.audio_folders import read_audio_files
-from coverfuse.options import Options
-
-if TYPE_CHECKING:
-    from coverfuse.ranker import Ranker
+from coverfuse.errors import InputError
+from coverfuse.io.schema import features_of
+from coverfuse.io.tables import Source, as_path
+from coverfuse.io.tracks import load_tracks
+from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.retrieval.rankers import RankerChoice
+from coverfuse.runtime.config import (
+    Folder,
+    Folders,
+    Modalities,
+    config_from,
+    documents_options,
+)
 
 _SURE = 0.9
 
 
+@documents_options
 def compare(
-    first: str | Path, second: str | Path, *, ranker: "Ranker | str | Path | None" = None, **options: Unpack[Options]
+    first: Source,
+    second: Source,
+    *,
+    ranker: RankerChoice = None,
+    modalities: Modalities = None,
+    models: Folders = (),
+    whisper: Folder | None = None,
+    recogniser: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    ray: str | None = None,
 ) -> pd.DataFrame:
-    """Whether two audio files are versions of one song: a run of one row, with a ``verdict`` and the evidence.
+    """Whether two recordings are versions of one song.
 
-    The ``probability`` assumes even odds before listening.
+    Args:
+        first: An audio file, or a waveform as ``(samples, rate)``.
+        second: Another.
+        ranker: A ``Ranker``, its folder, or "untrained" for training-free fusion. Default: the bundled one.
+        {options}
 
-    >>> coverfuse.compare("original.mp3", "suspect.m4a")["verdict"]
+    Returns:
+        A run of one row, with a ``verdict`` and the evidence. Its ``probability`` assumes even odds before listening.
+
+    Example:
+        >>> coverfuse.compare("demo/audio/00.flac", "demo/audio/01.flac")["verdict"]
     """
-    tracks = pd.concat([read_audio_files([file], file.parent) for file in (Path(first), Path(second))])
+    config = config_from(locals())
+    names = [
+        str(source) if as_path(source) else f"the {side} waveform"
+        for side, source in (("first", first), ("second", second))
+    ]
+    tracks = pd.concat([load_tracks([first]), load_tracks([second])])
     tracks = tracks.assign(id=["first", "second"], role=["query", "candidate"])
-    inputs = read_inputs(tracks, None, None, None, options)
-    try:
-        with warnings.catch_warnings(action="error", category=SkippedFileWarning):  # there is no going on without one
-            run = run_inputs(inputs, ranker, options, None, top=None, explain=True)
-    except SkippedFileWarning as skipped:
-        raise InputError(str(skipped).removeprefix("skipped ")) from skipped
-    if run.filter(like=".").isna().all(axis=None):
-        raise InputError(f"{first} and {second} have no sound, words or titles to compare")
+    pipeline = Pipeline(config, ranker)
+    run = pipeline.rank(pipeline.extract(tracks, strict=True), explain=True)
+    if run[features_of(run)].isna().all(axis=None):
+        raise InputError(f"{' and '.join(names)} have no sound, words or titles to compare")
     probability = run["probability"][0] if "probability" in run else 0.5
     verdict = "cover" if probability >= _SURE else "not a cover" if probability <= 1 - _SURE else "unsure"
-    return run.drop(columns="rank").assign(query=str(first), candidate=str(second), verdict=verdict)
+    return run.drop(columns="rank").assign(query=names[0], candidate=names[1], verdict=verdict)

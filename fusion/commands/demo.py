@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from coverfuse.commands.ablate import ablate
 from coverfuse.commands.train import train
 from coverfuse.errors import InputError
 from coverfuse.io import writing
-from coverfuse.options import Options
+from coverfuse.runtime.config import Folder, documents_options
 from coverfuse.synthetic.performance import write_performance
 from coverfuse.synthetic.songbook import SONGS
 
@@ -19,12 +19,29 @@ _TITLES = ("{}", "Synthetic Choir - {} (Official Video)", "{} [acoustic cover]")
 log = logging.getLogger(__name__)
 
 
-def demo(folder: str | Path = "coverfuse-demo", **options: Unpack[Options]) -> pd.DataFrame:
+@documents_options
+def demo(
+    folder: Folder = "coverfuse-demo",
+    *,
+    whisper: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+) -> pd.DataFrame:
     """Synthesise three versions each of eight public-domain songs, train a ranker, and return the ablation.
 
-    ``folder`` receives the audio, ``tracks.csv``, the ``ranker`` and ``report.html``.
+    Args:
+        folder: It receives the audio, ``tracks.csv``, the ``ranker`` and ``report.html``.
+        {options}
+
+    Returns:
+        The table that ``ablate`` returns.
+
+    Example:
+        >>> coverfuse.demo("demo")
     """
-    folder = Path(folder)
+    options: dict[str, Any] = {"whisper": whisper, "store": store, "device": device, "jobs": jobs}
+    folder = Path(folder).expanduser()
     if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty: choose another folder for the demo")
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,36 +1,61 @@
 """``extract``: fill the store, and show what was heard."""
 
-from pathlib import Path
-from typing import Unpack
-
+import numpy as np
 import pandas as pd
 
-from coverfuse.inputs import read_inputs
 from coverfuse.io import writing
 from coverfuse.io.tables import Source
-from coverfuse.job import Job
-from coverfuse.options import Options
+from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.retrieval.rankers import UNTRAINED
+from coverfuse.runtime.config import (
+    Folder,
+    Folders,
+    Modalities,
+    config_from,
+    documents_options,
+)
 
 
-def extract(tracks: Source, *, output: str | Path | None = None, **options: Unpack[Options]) -> pd.DataFrame:
+@documents_options
+def extract(
+    tracks: Source,
+    *,
+    output: Folder | None = None,
+    modalities: Modalities = None,
+    models: Folders = (),
+    whisper: Folder | None = None,
+    recogniser: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    ray: str | None = None,
+) -> pd.DataFrame:
     """Compute and store what the modalities need of each track. Other commands do this too, as they go.
 
-    Returns a row for each track: its ``id``, whether each modality has it (``has_audio`` and so on), its
-    ``lyrics`` and ``phonemes`` as they are compared, and the ``error`` of a file that was skipped.
+    Args:
+        tracks: Anything that ``load_tracks`` takes.
+        output: A file to write the result to: .csv, .tsv, .parquet or .jsonl.
+        {options}
 
-    >>> coverfuse.extract("songs/", modalities="phonemes")["phonemes"]
+    Returns:
+        A row for each track: its ``id``, whether each modality has it (``has_audio`` and so on), its ``lyrics`` and
+        ``phonemes`` as they are compared, and the ``error`` of a file that was skipped.
+
+    Example:
+        >>> coverfuse.extract("demo/audio/00.flac", modalities="phonemes")["phonemes"]
     """
+    config = config_from(locals())
     writing.check_output(output, writing.TRACKS, tracks)
-    inputs = read_inputs(tracks, None, None, None, options | {"scores": None})
-    job = Job(inputs, options)
-    table = inputs.tracks[["id"]].copy()
-    for modality in job.modalities:
-        scorers = job.scorers.get(modality.name, [])
-        table[f"has_{modality.name}"] = [any(s.present[row] for s in scorers) for row in range(len(table))]
-    for modality in job.modalities:
-        if (texts := modality.as_text(job.collection)) is not None:
+    catalogue = Pipeline(config, UNTRAINED).extract(tracks)
+    extracted, view = catalogue.extracted, catalogue.resident
+    table = extracted.tracks[["id"]].copy()
+    for modality in catalogue.modalities:
+        present = [scorer.present for scorer in view.scorers.get(modality.name, [])]
+        table[f"has_{modality.name}"] = np.any(present, axis=0)
+    for modality in catalogue.modalities:
+        if texts := modality.as_text(catalogue.collection(modality.name, view.rows, extracted.tracks)):
             table[modality.name] = [text or None for text in texts]
-    table["error"] = [job.skipped.get(row) for row in range(len(table))]
+    table["error"] = [extracted.skipped.get(row) for row in range(len(table))]
     table = table.sort_index()
     writing.write(table, output, writing.TRACKS)
     return table

@@ -1,26 +1,84 @@
 """``finetune``: train one of the networks on a user's own data."""
 
 import importlib
+import inspect
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from coverfuse.errors import InputError
+from coverfuse.errors import InputError, some
 from coverfuse.io.atomic import check_model_folder
 from coverfuse.io.tables import Source
-from coverfuse.options import MODEL_KINDS
+from coverfuse.models.folders import MODEL_KINDS
+from coverfuse.runtime.config import (
+    Folder,
+    config_from,
+    documents_options,
+)
 
 
-def finetune(kind: str, data: Source, *, output: str | Path, **options: Any) -> pd.DataFrame:
-    """Train a model of this ``kind`` into the folder ``output``, which other commands take in ``models``.
+@documents_options
+def finetune(
+    kind: str,
+    data: Source,
+    *,
+    output: Folder,
+    steps: int | None = None,
+    epochs: int | None = None,
+    from_scratch: bool | None = None,
+    base: Folder | None = None,
+    minutes: float | None = None,
+    exclude: Source | Sequence[Source] | None = None,
+    folds: int | None = None,
+    branches: str | None = None,
+    width: int | None = None,
+    downsample: int | None = None,
+    top_k: int | None = None,
+    whisper: Folder | None = None,
+    recogniser: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    ray: str | None = None,
+) -> pd.DataFrame:
+    """Train a model, which the other functions then take in ``models``. An option left out has its kind's default.
 
-    The kinds are phonemes, chroma, xcover, titles, pairs and lyrics, and the ``options`` are those of the
-    command. Returns the results on held-out data.
+    Args:
+        kind: "phonemes", "chroma", "xcover", "titles", "pairs" or "lyrics".
+        data: Tracks with works. For phonemes, line-timed lyrics; for titles and pairs, labelled pairs also do.
+        output: The folder to save it in.
+        steps: Of training, for phonemes (2,000), chroma (1,000) and xcover (20,000).
+        epochs: The most, for titles and pairs (3) and lyrics (50). The best is kept.
+        from_scratch: For phonemes and chroma: do not start from the bundled model.
+        base: For titles and pairs: the Hugging Face name or the folder of the model to start from.
+        minutes: For phonemes: the most audio for each language (300).
+        exclude: For titles and pairs: tracks or pairs that you will report on, whose songs are not trained on.
+        folds: For lyrics: the groups of works in cross-validation (5).
+        branches: For xcover: "cqt", "whisper" or "both".
+        width: For xcover: the channels of the ResNet's first stage (64).
+        downsample: For xcover: how many CQT frames are averaged into one (20).
+        top_k: For xcover: keep only this many works in the softmax.
+        {options}
 
-    >>> coverfuse.finetune("chroma", "tracks.csv", output="encoder", steps=500)
+    Returns:
+        The results on held-out data.
+
+    Example:
+        >>> coverfuse.finetune("chroma", "demo/tracks.csv", output="encoder", steps=2)
     """
+    arguments = dict(locals())
+    config = config_from(arguments)
     if kind not in MODEL_KINDS:
         raise InputError(f"there is no model kind {kind!r}; choose from {', '.join(MODEL_KINDS)}")
-    check_model_folder(Path(output), "recogniser" if kind == "phonemes" and options.get("recogniser") else kind)
-    return importlib.import_module(f"coverfuse.finetuning.{kind}").finetune(data, Path(output), **options)
+    folder = Path(output).expanduser()
+    check_model_folder(folder, "recogniser" if kind == "phonemes" and recogniser else kind)
+    try:
+        train = importlib.import_module(f"coverfuse.finetuning.{kind}").finetune
+    except ModuleNotFoundError as error:
+        raise InputError(f"finetune {kind} needs {error.name}: install coverfuse with its `finetune` extra") from error
+    shared = {"kind", "data", "output", *vars(config)}
+    own = {name: value for name, value in arguments.items() if value is not None and name not in shared}
+    if foreign := own.keys() - inspect.signature(train).parameters.keys():
+        raise InputError(f"finetune {kind} has no option {some(sorted(foreign))}")
+    return train(data, folder, config, **own)

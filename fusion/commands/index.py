@@ -1,55 +1,98 @@
 """``index``: keep a catalogue ready for queries."""
 
 from pathlib import Path
-from typing import Unpack
 
 import pandas as pd
 from filelock import FileLock
 
-from coverfuse.errors import InputError, some
-from coverfuse.indexing.growing import build, grow
-from coverfuse.indexing.index import FINGERPRINT, fingerprints, open_index
+from coverfuse.data.identity import fingerprints
+from coverfuse.data.queries import is_candidate
+from coverfuse.errors import InputError
+from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.resources import Resources
+from coverfuse.indexing.index import Index
 from coverfuse.io.atomic import LOCK, check_model_folder
-from coverfuse.io.tables import Source
+from coverfuse.io.index_folder import is_index
+from coverfuse.io.schema import FINGERPRINT
+from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
-from coverfuse.labels import is_candidate
 from coverfuse.models.folders import CARD
-from coverfuse.options import BUILT_IN, Options, asked_modalities, read_settings
-from coverfuse.store import Store
+from coverfuse.retrieval.indexer import Indexer
+from coverfuse.retrieval.selection import model_options, resolve, select_indexed, with_models_of
+from coverfuse.retrieval.upgrade import is_outdated, upgraded
+from coverfuse.runtime.config import (
+    Config,
+    Folder,
+    Folders,
+    Modalities,
+    config_from,
+    documents_options,
+)
+from coverfuse.runtime.workers import resources_for
 
 
-def index(tracks: Source, *, output: str | Path, **options: Unpack[Options]) -> pd.DataFrame:
-    """Make an index of ``tracks`` in the folder ``output``, or add them to the one that is there.
+@documents_options
+def index(
+    tracks: Source,
+    *,
+    output: Folder,
+    modalities: Modalities = None,
+    models: Folders = (),
+    whisper: Folder | None = None,
+    recogniser: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    ray: str | None = None,
+) -> pd.DataFrame:
+    """Make an index, or add tracks to one. ``rank`` and ``Pipeline.open`` take its folder in place of tracks.
 
-    ``rank`` takes the folder in place of tracks. A track whose id is there already replaces it, if anything in
-    it has changed. Returns each track's ``id`` and ``status``: added, replaced, unchanged or skipped.
+    Args:
+        tracks: Anything that ``load_tracks`` takes. A track whose id is there already replaces it, if anything in it
+            has changed. The index itself adds nothing, and converts an index of an earlier release in place.
+        output: The index's folder.
+        {options}
 
-    >>> coverfuse.index("catalogue.csv", output="index")
-    >>> coverfuse.rank("index", queries="humming.mp3", top=10)
+    Returns:
+        Each track's ``id`` and ``status``: added, replaced, unchanged or skipped.
+
+    Example:
+        >>> coverfuse.index("demo/tracks.csv", output="index")
+        >>> coverfuse.rank("index", queries="demo/audio/00.flac", top=10)
     """
-    read_settings(options)
-    folder, asked = Path(output).expanduser(), asked_modalities(options)
+    config = config_from(locals())
+    folder, resources = Path(output).expanduser(), resources_for(config)
     check_model_folder(folder, "index")
-    if unknown := [getattr(name, "name", name) for name in asked or () if name not in BUILT_IN]:
-        raise InputError(f"an index cannot hold {some(unknown)}; choose from {', '.join(BUILT_IN)}")
     table = load_tracks(tracks)
     table = table[is_candidate(table)]
-    table[FINGERPRINT] = fingerprints(table, Store(options.get("store")))
+    is_itself = is_index(tracks) and folder.exists() and folder.samefile(as_path(tracks) or "")
+    table[FINGERPRINT] = None if is_itself else fingerprints(table, resources.cache)
+    folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK):
         if (folder / CARD).exists():
-            before = open_index(folder)
-            if asked and set(asked) != set(before.basis.modalities):
-                raise InputError(f"{folder} indexes {', '.join(before.basis.modalities)}: leave out --modalities")
-            known = before.labels[before.live]
-            unchanged = _among(table, known, FINGERPRINT)
-            after = before if unchanged.all() else grow(before, table[~unchanged], options)
+            indexer, before = _open_for_writing(folder, config, resources)
+            known = before.segments.labels[before.segments.live]
+            unchanged = _among(table, known, "id" if is_itself else FINGERPRINT)
+            after = before if unchanged.all() else indexer.grow(before, table[~unchanged])
         else:
             known, unchanged = table[:0], pd.Series(False, table.index)
-            after = build(folder, table, [name for name in BUILT_IN if name in (asked or BUILT_IN)], options)
+            indexer = Indexer(resolve(config.modalities or BUILT_IN), resources, folder)
+            after = indexer.build(table, model_options(config))
     status = pd.Series("added", table.index).mask(_among(table, known, "id"), "replaced")
+    status[~_among(table, after.segments.labels[after.segments.live], FINGERPRINT)] = "skipped"
     status[unchanged] = "unchanged"
-    status[~_among(table, after.labels[after.live], FINGERPRINT)] = "skipped"
     return table[["id"]].assign(status=status).reset_index(drop=True)
+
+
+def _open_for_writing(folder: Path, config: Config, resources: Resources) -> tuple[Indexer, Index]:
+    found, source = Index.open(folder), str(folder)
+    modalities = select_indexed(found, source, config, None)
+    if len(modalities) < len(found.basis.modalities):
+        raise InputError(f"{folder} indexes {', '.join(found.basis.modalities)}: name them all, or none")
+    resources = with_models_of(found, source, config, resources)
+    if is_outdated(found, source, modalities, resources):
+        found = upgraded(found, modalities, resources, folder)
+    return Indexer(modalities, resources, folder), found
 
 
 def _among(tracks: pd.DataFrame, others: pd.DataFrame, column: str) -> pd.Series:

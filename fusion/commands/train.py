@@ -1,25 +1,28 @@
-"""``train``: a ranker from labelled tracks or candidates. ``score``: the table that a ranker works on."""
+"""``train``: a ranker from labelled tracks or candidates."""
 
 import logging
 from pathlib import Path
-from typing import Unpack
 
-import pandas as pd
-
-from coverfuse.eval.significance import compare_systems
-from coverfuse.examples import Study, study
-from coverfuse.inputs import orient_systems, read_inputs
+from coverfuse.data.inputs import read_inputs
+from coverfuse.experiments.study import study
 from coverfuse.io.atomic import check_model_folder
+from coverfuse.io.pairs import Columns
 from coverfuse.io.tables import Source
-from coverfuse.job import Job
-from coverfuse.options import Options
-from coverfuse.provenance import training_record
-from coverfuse.ranker import Ranker
-from coverfuse.runs import with_ids
+from coverfuse.ranking.ranker import Ranker
+from coverfuse.runtime.config import (
+    Folder,
+    Folders,
+    Modalities,
+    Names,
+    Scores,
+    config_from,
+    documents_options,
+)
 
 log = logging.getLogger(__name__)
 
 
+@documents_options
 def train(
     tracks: Source | None = None,
     *,
@@ -30,21 +33,50 @@ def train(
     search: bool = False,
     folds: int = 5,
     include_seen: bool = False,
-    output: str | Path | None = None,
-    **options: Unpack[Options],
+    output: Folder | None = None,
+    modalities: Modalities = None,
+    scores: Scores = None,
+    columns: Columns | None = None,
+    distance: Names = (),
+    similarity: Names = (),
+    models: Folders = (),
+    whisper: Folder | None = None,
+    recogniser: Folder | None = None,
+    store: Folder | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    ray: str | None = None,
 ) -> Ranker:
-    """Train a ranker on tracks with works, or on candidates with labels, and save it in the folder ``output``.
+    """Train a ranker on tracks with works, or on candidates with labels.
 
-    Its ``report_`` compares it with simpler methods, by cross-validation over works.
+    Args:
+        tracks: Anything that ``load_tracks`` takes, with works.
+        candidates: Another system's lists, matrix or embeddings. A label column then stands in for works.
+        subset: A protocol, such as "lists" or "vocal".
+        relevant_from: The lowest graded label that means a cover.
+        measure: What early stopping and the search watch: "map" or "ndcg".
+        search: Try a few tree sizes and learning rates.
+        folds: The groups of works in cross-validation.
+        include_seen: Keep the queries whose works a model was trained on.
+        output: A folder to save it in.
+        {options}
 
-    >>> ranker = coverfuse.train("tracks.csv", modalities="audio,phonemes,lyrics", output="ranker")
+    Returns:
+        The ranker. Its ``report_`` compares it with simpler methods, by cross-validation over works.
+
+    Example:
+        >>> ranker = coverfuse.train("demo/tracks.csv", modalities="audio,phonemes", output="ranker")
     """
+    config = config_from(locals())
     if output is not None:
-        check_model_folder(Path(output), "ranker")
-    inputs = read_inputs(tracks, None, candidates, subset, options)
-    found = study(inputs, options, relevant_from=relevant_from, include_seen=include_seen)
-    ranker = Ranker(measure=measure, search=search, folds=folds).fit_examples(found.examples, found.labels.size)
-    describe(ranker, found)
+        check_model_folder(Path(output).expanduser(), "ranker")
+    inputs = read_inputs(
+        config, tracks, candidates=candidates, subset=subset, relevant_from=relevant_from, needs_labels=True
+    )
+    found = study(config, inputs, include_seen=include_seen)
+    ranker = Ranker(measure=measure, search=search, folds=folds)
+    ranker.fit_examples(found.examples, found.manifest, found.labels.size)
+    found.describe(ranker)
     best = ranker.report_.loc[ranker.report_["map"].idxmax()]
     if best["map_change"] > 0:
         log.warning(
@@ -54,44 +86,3 @@ def train(
     if output is not None:
         ranker.save(output)
     return ranker
-
-
-def describe(ranker: Ranker, found: Study) -> None:
-    """Record in a fitted ranker what it was trained on and with, and how it compares with the baselines."""
-    job, scores = found.job, {"ranker": ranker.held_out_scores_} | found.baselines(ranker.settings_, ranker.folds)
-    ranker.report_ = compare_systems(
-        {name: found.metrics(s) for name, s in scores.items()}, pd.Series(found.labels.works)
-    )
-    ranker.models_ = job.models()
-    ranker.signs_ = {
-        f"{system.name}.{feature}": int(sign)
-        for system in job.inputs.systems
-        for feature, sign in zip(system.hints, system.signs, strict=True)
-    }
-    taught = job.inputs.tracks.assign(work=found.labels.grouped.astype(object)).iloc[
-        found.examples.table["query"].unique()
-    ]
-    content = [column for column in ("audio", "chroma", "lyrics", "phonemes") if column in taught]
-    ranker.trained_on_ = training_record(taught, content or ["title", "video_title"], job.store)
-
-
-def score(
-    tracks: Source | None = None,
-    *,
-    queries: Source | None = None,
-    candidates: Source | None = None,
-    relevant_from: float | None = None,
-    **options: Unpack[Options],
-) -> pd.DataFrame:
-    """The candidates table: each pair's features and their context, as ``Ranker.fit`` and ``predict`` take it.
-
-    With labels, ``cover`` says whether the pair is one, and ``work`` is the query's.
-    """
-    inputs = read_inputs(tracks, queries, candidates, None, options)
-    labels = inputs.labels(relevant_from)
-    orient_systems(inputs, labels, options, {})
-    table = pd.concat(Job(inputs, options).tables(neighbours=True), ignore_index=True)
-    if labels is not None:
-        rows = table["query"].to_numpy()
-        table = table.assign(cover=labels.relevant(rows, table["candidate"].to_numpy()), work=labels.works[rows])
-    return with_ids(table, inputs.tracks)

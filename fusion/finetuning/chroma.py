@@ -1,34 +1,38 @@
 """``finetune chroma``: the chroma encoder, from tracks with works."""
 
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import pandas as pd
 import torch
 
-from coverfuse.extraction import run_requests
+from coverfuse.data.provenance import training_record
+from coverfuse.features.arrays import digest
 from coverfuse.features.audio.modality import chroma_of, chroma_requests
-from coverfuse.features.collection import digest
 from coverfuse.finetuning.saving import save_model, schedule_for
-from coverfuse.finetuning.works import average_precisions, before_and_after, labelled_collection, split_works
+from coverfuse.finetuning.works import (
+    average_precisions,
+    before_and_after,
+    labelled_collection,
+    split_works,
+    with_answers,
+)
 from coverfuse.io.tables import Source
 from coverfuse.models.chroma_encoder import ChromaEncoder, embed, rotated_cosines
-from coverfuse.models.chroma_training import train_chroma_encoder
 from coverfuse.models.devices import pick_device
 from coverfuse.models.folders import load_weights, read_card, save_weights
 from coverfuse.models.hub import BUNDLED
-from coverfuse.options import Options
-from coverfuse.provenance import training_record
+from coverfuse.models.training.chroma import train_chroma_encoder
+from coverfuse.runtime.config import Config
 
 
 def finetune(
-    data: Source, output: Path, *, steps: int = 1000, from_scratch: bool = False, **options: Unpack[Options]
+    data: Source, output: Path, config: Config, *, steps: int = 1000, from_scratch: bool = False
 ) -> pd.DataFrame:
     """Returns the track embedding's MAP on the held-out works, before and after."""
-    tracks, collection, store = labelled_collection(data, options)
-    run_requests(collection, chroma_requests(collection), store)
-    found = chroma_of(collection)
+    tracks, collection = labelled_collection(data, config)
+    store = collection.resources.cache
+    found = chroma_of(with_answers(collection, chroma_requests(collection)))
     chroma = {row: track for row, track in enumerate(found) if track is not None}
     training, validation = split_works(tracks["work"], np.array([track is not None for track in found]))
     works = tracks["work"].to_numpy(str)

@@ -1,45 +1,43 @@
 """``finetune lyrics``: a head on the frozen sentence model, measured beside the features that need no training."""
 
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import pandas as pd
 import torch
 
+from coverfuse.data.provenance import training_record
 from coverfuse.errors import InputError
 from coverfuse.eval.metrics import score_queries
 from coverfuse.eval.splits import assign_folds
-from coverfuse.extraction import run_requests
 from coverfuse.features.bags import Statistics
 from coverfuse.features.lyrics.modality import Lyrics, lyrics_of, represent_words, word_scorers
 from coverfuse.features.scorers import unit_rows
-from coverfuse.features.sentences import SENTENCE_MODEL, sentence_vectors
+from coverfuse.features.sentences import sentence_vectors
 from coverfuse.finetuning.saving import save_model
-from coverfuse.finetuning.works import average_precisions, labelled_collection, split_works
+from coverfuse.finetuning.works import average_precisions, labelled_collection, split_works, with_answers
 from coverfuse.io.tables import Source
 from coverfuse.models.folders import save_weights
+from coverfuse.models.hub import SENTENCE_MODEL
 from coverfuse.models.lyric_head import new_head
-from coverfuse.models.text_training import train_head
-from coverfuse.options import Options
-from coverfuse.provenance import training_record
+from coverfuse.models.training.text import train_head
+from coverfuse.runtime.config import Config
 
 _BASELINES = ("bag of words", "Levenshtein", "word error rate")
 _MOST_QUERIES = 1000  # more would only make the baselines slow
 
 
-def finetune(
-    data: Source, output: Path, *, epochs: int = 50, folds: int = 5, **options: Unpack[Options]
-) -> pd.DataFrame:
+def finetune(data: Source, output: Path, config: Config, *, epochs: int = 50, folds: int = 5) -> pd.DataFrame:
     """Returns MAP and MR1 by cross-validation over works, among the tracks that have lyrics."""
     if folds < 2:
         raise InputError(f"cross-validation needs at least 2 folds, not {folds}")
-    tracks, collection, store = labelled_collection(data, options)
-    run_requests(collection, Lyrics().requests(collection), store)
+    tracks, collection = labelled_collection(data, config)
+    store = collection.resources.cache
+    collection = with_answers(collection, Lyrics().requests(collection))
     lyrics = np.array(lyrics_of(collection), object)
     tracks, texts = tracks[lyrics != ""], lyrics[lyrics != ""].tolist()
     split_works(tracks["work"])  # fails now, before any model is loaded, if there are too few
-    vectors = np.array(sentence_vectors(collection, "lyrics.sbert", SENTENCE_MODEL, texts), np.float32)
+    vectors = np.array(sentence_vectors(collection.resources, SENTENCE_MODEL, texts), np.float32)
     works, fold_of = pd.factorize(tracks["work"])[0], assign_folds(tracks["work"], folds)
 
     asked = np.sort(np.random.default_rng(0).permutation(len(works))[:_MOST_QUERIES])

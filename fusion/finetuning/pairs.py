@@ -8,32 +8,30 @@ import pandas as pd
 import torch
 from sklearn.metrics import average_precision_score, f1_score
 
-from coverfuse.features.collection import find_model
 from coverfuse.features.metadata.cross_encoder import records
+from coverfuse.features.resources import find_model
 from coverfuse.finetuning.saving import save_model
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.finetuning.works import before_and_after, split_works
 from coverfuse.io.tables import Source
+from coverfuse.models.hub import CROSS_ENCODER
 from coverfuse.models.sentences import load_cross_encoder, pair_logits
-from coverfuse.models.text_training import train_pairs
-from coverfuse.store import Store
-
-# It already matches words across two texts. A plain encoder needs many thousands of pairs to learn that.
-BASE = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+from coverfuse.models.training.text import train_pairs
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.store import Store
 
 
 def finetune(
     data: Source,
     output: Path,
+    config: Config,
     *,
     epochs: int = 3,
     base: str | Path | None = None,
     exclude: Source | Sequence[Source] | None = None,
-    store: str | Path | None = None,
-    device: str = "auto",
 ) -> pd.DataFrame:
     """Returns the average precision over the held-out works' pairs, before and after, and the F1 after."""
-    titles, cache = TitleData(data, exclude), Store(store)
+    titles, cache = TitleData(data, exclude), Store(config.store)
     queries, candidates, labels, candidate_works = titles.labelled_pairs()
     with_covers = pd.concat([queries["work"][labels]] * 2)  # a pair with a cover stands for two tracks
     held_works = with_covers.iloc[split_works(with_covers)[1]].to_numpy()
@@ -50,8 +48,9 @@ def finetune(
         for side, is_candidate in ((queries.fillna({"title": queries["video_title"]}), False), (candidates, True))
     )
     torch.manual_seed(0)
-    parent = find_model(base or BASE, cache)
-    model = load_cross_encoder(parent.path, device)
+    # A cross-encoder already matches words across two texts. A plain encoder needs many thousands of pairs for that.
+    parent = find_model(base or CROSS_ENCODER, cache)
+    model = load_cross_encoder(parent.path, config.device)
 
     def validate() -> float:
         return float(average_precision_score(labels[held], pair_logits(model, first[held], second[held])))

@@ -9,21 +9,23 @@ import pandas as pd
 import torch
 from rapidfuzz.distance import Levenshtein
 
+from coverfuse.data.provenance import training_record
 from coverfuse.errors import InputError
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.collection import Arrays, Model, digest, find_model
+from coverfuse.features.arrays import Arrays, digest
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.features.hearing import WHISPER, encoder_fingerprint, fitting_head
-from coverfuse.features.listening import Listener
+from coverfuse.features.resources import Model
+from coverfuse.features.speech.recogniser import WhisperRecogniser
+from coverfuse.features.speech.requests import encoder_fingerprint, fitting_head
 from coverfuse.finetuning.saving import save_model, schedule_for
 from coverfuse.finetuning.sung_windows import cut_windows, timed_phones
 from coverfuse.io.tables import Source
 from coverfuse.io.timed_lyrics import read_timed_lyrics
-from coverfuse.models import ctc_training
 from coverfuse.models.folders import WORK, save_weights
-from coverfuse.models.hub import portable_name
-from coverfuse.provenance import training_record
-from coverfuse.store import Store
+from coverfuse.models.hub import WHISPER, portable_name
+from coverfuse.models.training import ctc as ctc_training
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.workers import resources_for
 
 Recognise = Callable[[np.ndarray], Arrays]
 log = logging.getLogger(__name__)
@@ -32,29 +34,27 @@ log = logging.getLogger(__name__)
 def finetune(
     data: Source,
     output: Path,
+    config: Config,
     *,
     steps: int = 2000,
     minutes: float = 300,
     from_scratch: bool = False,
-    whisper: str | Path | None = None,
-    recogniser: str | Path | None = None,
-    store: str | Path | None = None,
-    device: str = "auto",
 ) -> pd.DataFrame:
     """Returns the phone error rate by language, before and after, on the test songs or else the validation ones."""
-    cache = Store(store)
+    resources = resources_for(config)
+    cache, device = resources.cache, config.device
     lines = _split(read_timed_lyrics(data), minutes)
     lines["digest"] = lines["audio"].map({audio: cache.file_digest(audio) for audio in lines["audio"].unique()})
     training, validation, test = (lines[lines["split"] == name] for name in ("train", "validation", "test"))
     reported = test if len(test) else validation
     torch.manual_seed(0)
-    base = find_model(recogniser or whisper or WHISPER, cache)
+    base = resources.find_model(config.recogniser or config.whisper or WHISPER)
     schedule = schedule_for(output, steps, digest(lines.drop(columns="audio").to_csv()), base.digest, from_scratch)
     folder = output / WORK / base.digest
     parent: Model | None
     write: Callable[[Path], object]
-    if recogniser:
-        from coverfuse.features.phonemes.ctc_checkpoint import CtcRecogniser
+    if config.recogniser:
+        from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
 
         parent, ctc = base, CtcRecogniser(base.path, device, training=True)
         before = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
@@ -64,13 +64,13 @@ def finetune(
         after = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
         kind, write, facts = "recogniser", ctc.save, {}
     else:
-        parent = None if from_scratch else fitting_head(base, cache)
-        listener = Listener(base.path, None, device)
-        listener.head = head = listener.make_head(parent.path if parent else None)
-        before = error_rates(reported, lambda samples: listener.listen(samples, words=False)["phones"])
-        windows = [cut_windows(part, folder, listener.taps) for part in (training, validation)]
+        parent = None if from_scratch else fitting_head(base, resources)
+        recogniser = WhisperRecogniser(base.path, None, device)
+        recogniser.head = head = recogniser.make_head(parent.path if parent else None)
+        before = error_rates(reported, lambda samples: recogniser.listen(samples, words=False)["phones"])
+        windows = [cut_windows(part, folder, recogniser.taps) for part in (training, validation)]
         ctc_training.train_head(head, windows[0], windows[1], schedule)
-        after = error_rates(reported, lambda samples: listener.listen(samples, words=False)["phones"])
+        after = error_rates(reported, lambda samples: recogniser.listen(samples, words=False)["phones"])
         kind, write = "phonemes", lambda staging: save_weights(head, staging)
         facts = {"whisper": portable_name(base.name), "encoder": encoder_fingerprint(base, cache)}
     results = after.rename(columns={"error_rate": "error_rate_after"})

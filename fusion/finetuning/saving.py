@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from coverfuse.features.collection import digest
+from coverfuse.data.provenance import merge_records
+from coverfuse.features.arrays import digest
 from coverfuse.io.atomic import writing_model
 from coverfuse.models.folders import WORK, write_card
-from coverfuse.models.training import Schedule
-from coverfuse.provenance import merge_records
+from coverfuse.models.training.loop import Schedule
 
 
 def schedule_for(output: Path, steps: int, *data: object) -> Schedule:

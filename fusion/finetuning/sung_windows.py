@@ -8,11 +8,11 @@ import pandas as pd
 from tqdm import tqdm
 
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.features.phonemes.frames import WINDOW
+from coverfuse.features.phonemes.g2p import pronounce
 from coverfuse.features.phonemes.inventory import to_numbers
-from coverfuse.features.phonemes.pronounce import pronounce
+from coverfuse.features.speech.frames import WINDOW
 from coverfuse.io.atomic import replacing
-from coverfuse.models.ctc_training import SungWindow
+from coverfuse.models.training.ctc import SungWindow
 
 Line = tuple[float, float, np.ndarray]
 

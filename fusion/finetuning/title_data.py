@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from rapidfuzz import fuzz, process
 
+from coverfuse.data.provenance import training_record
 from coverfuse.errors import InputError
 from coverfuse.features.metadata.titles import fold, parts_of
+from coverfuse.io.schema import TITLES
 from coverfuse.io.tables import Source
 from coverfuse.io.title_pairs import FIELDS, read_title_pairs, side_of
 from coverfuse.io.tracks import load_tracks
-from coverfuse.options import as_list
-from coverfuse.provenance import training_record
-from coverfuse.store import Store
+from coverfuse.runtime.config import as_list
+from coverfuse.runtime.store import Store
 
-_TITLES = ["title", "video_title"]
+_TITLES = list(TITLES)
 log = logging.getLogger(__name__)
 
 

@@ -5,34 +5,34 @@ from pathlib import Path
 
 import pandas as pd
 
-from coverfuse.features.collection import find_model
+from coverfuse.features.resources import find_model
 from coverfuse.features.scorers import unit_rows
-from coverfuse.features.sentences import SENTENCE_MODEL
 from coverfuse.finetuning.saving import save_model
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.finetuning.works import average_precisions, before_and_after, split_works
 from coverfuse.io.tables import Source
+from coverfuse.models.hub import SENTENCE_MODEL
 from coverfuse.models.sentences import embed_texts, load_sentence_model
-from coverfuse.models.text_training import train_titles
-from coverfuse.store import Store
+from coverfuse.models.training.text import train_titles
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.store import Store
 
 
 def finetune(
     data: Source,
     output: Path,
+    config: Config,
     *,
     epochs: int = 3,
     base: str | Path | None = None,
     exclude: Source | Sequence[Source] | None = None,
-    store: str | Path | None = None,
-    device: str = "auto",
 ) -> pd.DataFrame:
     """Returns the MAP of the held-out works' titles among themselves, before and after."""
-    titles, cache = TitleData(data, exclude), Store(store)
+    titles, cache = TitleData(data, exclude), Store(config.store)
     items = titles.items()
     training, validation = (items.iloc[rows] for rows in split_works(items["work"]))
     parent = find_model(base or SENTENCE_MODEL, cache)
-    model = load_sentence_model(parent.path, device)
+    model = load_sentence_model(parent.path, config.device)
 
     def validate() -> float:
         vectors = unit_rows(embed_texts(model, validation["text"].tolist()))

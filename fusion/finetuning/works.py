@@ -1,29 +1,38 @@
 """What training from works needs in every case: tracks with covers, a held-out part, and its MAP."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.eval.metrics import score_queries
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.collection import Collection
+from coverfuse.features.collection import Collection, Request
 from coverfuse.io.tables import Source
 from coverfuse.io.tracks import load_tracks
-from coverfuse.options import Options, read_settings
-from coverfuse.store import Store
-from coverfuse.workers import workers_for
+from coverfuse.retrieval.extraction import collection_of
+from coverfuse.retrieval.requests import answer_requests, report_skipped
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.workers import resources_for
 
 _FEWEST_WORKS, _MOST_HELD_OUT = 4, 300
 
 
-def labelled_collection(data: Source, options: Options) -> tuple[pd.DataFrame, Collection, Store]:
+def labelled_collection(data: Source, config: Config) -> tuple[pd.DataFrame, Collection]:
     """The tracks that have a work, and their collection."""
-    tracks, store = load_tracks(data), Store(options.get("store"))
+    tracks = load_tracks(data)
     if "work" not in tracks:
         raise InputError("training needs works: give tracks a 'work' column, or sort files into a folder for each")
     tracks = tracks.dropna(subset="work").reset_index(drop=True)
-    settings = read_settings(options)
-    return tracks, Collection(tracks, np.ones(len(tracks), bool), settings, store, workers_for(settings)), store
+    return tracks, collection_of(tracks, resources_for(config))
+
+
+def with_answers(collection: Collection, requests: list[Request]) -> Collection:
+    """The collection, with the results of these requests."""
+    answers = answer_requests(collection.tracks, requests, collection.resources)
+    report_skipped(answers.skipped)
+    return replace(collection, arrays=answers.arrays(requests))
 
 
 def split_works(works: pd.Series, usable: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

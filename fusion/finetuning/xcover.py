@@ -1,33 +1,37 @@
 """``finetune xcover``: X-Cover, from tracks with works and audio."""
 
 import functools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from coverfuse.data.provenance import training_record
 from coverfuse.errors import InputError
-from coverfuse.extraction import run_requests
+from coverfuse.features.arrays import Arrays, digest
 from coverfuse.features.audio.xcover import as_batch, chunk_inputs, chunks_of, new_model
 from coverfuse.features.base import Feature
-from coverfuse.features.collection import Arrays, Recording, Request, digest, find_model
-from coverfuse.features.hearing import WHISPER
+from coverfuse.features.collection import Recording, Request
 from coverfuse.features.scorers import MaxMean
 from coverfuse.finetuning.saving import save_model, schedule_for
-from coverfuse.finetuning.works import average_precisions, before_and_after, labelled_collection, split_works
+from coverfuse.finetuning.works import (
+    average_precisions,
+    before_and_after,
+    labelled_collection,
+    split_works,
+    with_answers,
+)
 from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import Source
 from coverfuse.models.folders import WORK, save_weights
-from coverfuse.models.hub import portable_name
+from coverfuse.models.hub import WHISPER, portable_name
+from coverfuse.models.training.xcover import CHUNKS, train_xcover
 from coverfuse.models.xcover import Design
-from coverfuse.models.xcover_training import CHUNKS, train_xcover
-from coverfuse.options import Options
-from coverfuse.provenance import training_record
-from coverfuse.store import Store
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.store import Store
 
 _CACHED_CHUNKS = 1000  # a small set's inputs are computed once; each is up to 4 MB
 
@@ -35,34 +39,36 @@ _CACHED_CHUNKS = 1000  # a small set's inputs are computed once; each is up to 4
 def finetune(
     data: Source,
     output: Path,
+    config: Config,
     *,
     steps: int = 20000,
     branches: str = "both",
     width: int = 64,
     downsample: int = 20,
     top_k: int | None = None,
-    **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Returns the MAP on the held-out works, before and after."""
     if branches not in ("both", "cqt", "whisper"):
         raise InputError(f"branches must be both, cqt or whisper, not {branches!r}")
-    tracks, collection, store = labelled_collection(data, options)
+    tracks, collection = labelled_collection(data, config)
+    store = collection.resources.cache
     settings, design, folder = collection.settings, Design(branches, width, downsample), output / WORK
 
     def file_of(row: int) -> Path:
-        return folder / f"{store.file_digest(tracks['audio'][row])}.npy"
+        return folder / f"{store.content_digest(tracks['audio'][row])}.npy"
 
     def keep_samples(recording: Recording) -> Arrays:
         """Decoded once and kept on disk, for training to map."""
-        with replacing(folder / f"{store.file_digest(recording.track['audio'])}.npy") as path:
+        with replacing(folder / f"{store.content_digest(recording.track['audio'])}.npy") as path:
             np.save(path, recording.samples.astype(np.float16))
         return {"chunks": np.array([len(chunks_of(recording.samples))])}
 
-    run_requests(collection, [Request("samples", None, collection.has("audio"), keep_samples)], Store(folder))
-    counts = np.array([result["chunks"][0] if result else 0 for result in collection.results("samples")])
+    scratch = replace(collection, resources=replace(collection.resources, cache=Store(folder)))
+    kept = with_answers(scratch, [Request("samples", None, collection.has("audio"), keep_samples)])
+    counts = np.array([0 if count is None else count[0] for count in kept.parts("samples", "chunks")])
     training, validation = split_works(tracks["work"], counts > 0)
     works = tracks["work"].to_numpy(str)
-    whisper = None if branches == "cqt" else find_model(settings.whisper or WHISPER, store)
+    whisper = None if branches == "cqt" else collection.find_model(settings.whisper or WHISPER)
     torch.manual_seed(0)
     model = new_model(design, whisper.path if whisper else None, settings.device)
 
@@ -93,5 +99,5 @@ def finetune(
         records=[record],
         design=asdict(design),
         whisper=whisper and portable_name(whisper.name),
-        whisper_digest=whisper and whisper.digest,
+        whisper_digest=whisper and whisper.weights_digest,
     )

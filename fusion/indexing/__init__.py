@@ -1,1 +1,1 @@
-"""A catalogue's index: its tracks' representations and contexts on disk, so that a query costs only its own work."""
+"""The catalogue: tracks ready to be compared, in memory or in an index."""

@@ -1,1 +1,1 @@
-"""Reading and writing: tables, tracks, data sets, other systems' scores and runs."""
+"""File formats. ``schema`` declares each column once."""

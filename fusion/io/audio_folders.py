@@ -39,20 +39,20 @@ def read_audio_folder(folder: Path) -> pd.DataFrame:
     return read_audio_files(files, folder)
 
 
-def read_audio_files(files: list[Path], folder: Path) -> pd.DataFrame:
+def read_audio_files(files: list[Path], folder: Path, *, works: bool = True) -> pd.DataFrame:
     """Ids are paths within ``folder``, without their ending unless two files would then share one."""
     from coverfuse.features.decoding import read_tags
 
     places = [Path(os.fsencode(file.relative_to(folder)).decode(errors="replace")) for file in files]
     stems = Counter(place.with_suffix("") for place in places)
-    labelled = any(len(place.parts) > 1 for place in places)
+    labelled = works and any(len(place.parts) > 1 for place in places)
     rows = []
     for file, place in zip(files, places, strict=True):
         tags = read_tags(file)
         rows.append(
             {
                 "id": (place.with_suffix("") if stems[place.with_suffix("")] == 1 else place).as_posix(),
-                "work": place.parts[0] if len(place.parts) > 1 else None,
+                "work": place.parts[0] if labelled and len(place.parts) > 1 else None,
                 "audio": str(file.absolute()),
                 # Whoever sorted files into works named them knowing the answer.
                 "title": tags.get("title") or (None if labelled else place.stem.replace("_", " ")),

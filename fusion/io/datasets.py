@@ -85,7 +85,7 @@ def _shs100k(split: Path) -> pd.DataFrame:
     if (listing := split.with_name("list")).exists():
         titles = _tab_separated(listing, ["set_id", "ver_id", "title", "artist"]).drop_duplicates(["set_id", "ver_id"])
         tracks = tracks.merge(titles, how="left")
-    tracks = complete_shs100k(read_table(tracks, ()))
+    tracks = complete_shs100k(read_table(tracks, ()).cells)
     files = {file.stem: file for file in split.absolute().parent.rglob("*") if file.suffix.lower() in AUDIO_ENDINGS}
     return tracks.assign(audio=tracks["id"].map(files)) if files else tracks
 

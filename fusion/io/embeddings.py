@@ -3,11 +3,12 @@
 import pickle
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from coverfuse.errors import InputError, first_line
+from coverfuse.errors import InputError, first_line, some
 
 _CHUNK = re.compile(r"(.*)-▁start-([\d.]+)")  # CoverHunter's name for a track's chunk
 
@@ -38,7 +39,19 @@ def _read_segments(file: Path) -> np.ndarray:
             array = torch.load(file, map_location="cpu", weights_only=True).detach().float().numpy()
     except (OSError, ValueError, EOFError, RuntimeError, AttributeError, pickle.UnpicklingError) as error:
         raise InputError(f"{file}: not one plain array of numbers ({first_line(error)})") from error
+    return _as_segments(array, str(file))
+
+
+def checked_embeddings(embeddings: Mapping[object, object]) -> dict[str, np.ndarray]:
+    """The same, from a dict of arrays by id."""
+    checked = {str(name): _as_segments(np.asarray(array), f"track {name!r}") for name, array in embeddings.items()}
+    if len(widths := {segments.shape[1] for segments in checked.values()}) > 1:
+        raise InputError(f"the embeddings have different dimensions: {some(sorted(widths))}")
+    return checked
+
+
+def _as_segments(array: np.ndarray, source: str) -> np.ndarray:
     array = np.atleast_2d(array.squeeze())
-    if array.ndim != 2 or not array.size or not np.isfinite(array).all():
-        raise InputError(f"{file}: an embedding is finite numbers of shape (dim) or (segments, dim)")
+    if array.dtype.kind not in "fiu" or array.ndim != 2 or not array.size or not np.isfinite(array).all():
+        raise InputError(f"{source}: an embedding is finite numbers of shape (dim) or (segments, dim)")
     return array

@@ -7,10 +7,12 @@ empty cells, and its rows' numbers in the file as its index, so that a message c
 import csv
 import itertools
 import json
+import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,24 +26,81 @@ _SEPARATORS = ",;\t|"
 _NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "t"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "f"], False)
-Source: TypeAlias = str | Path | pd.DataFrame
+# A path, or what it would hold: a table, a list of files, a waveform and its rate, an array or a nested dict.
+Source: TypeAlias = str | Path | pd.DataFrame | np.ndarray | Sequence[Any] | Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells, and where they came from, for messages."""
+
+    cells: pd.DataFrame
+    source: str
+    separator: str = ","
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells
+
+    def __getitem__(self, column: str) -> pd.Series:
+        return self.cells[column]
+
+    def with_cells(self, cells: pd.DataFrame) -> "Table":
+        return replace(self, cells=cells)
+
+    def assign(self, **columns: Any) -> "Table":
+        return self.with_cells(self.cells.assign(**columns))
+
+    def rename_known(self, aliases: Mapping[str, Collection[str]]) -> "Table":
+        """Give each wanted name to the first of its aliases that the table has, unless it has the name itself."""
+        renames: dict[str, str] = {}
+        for name, others in aliases.items():  # in order: a column that one name took is not there for the next
+            free = [alias for alias in (name, *others) if alias in self and alias not in renames]
+            renames[free[0] if free else name] = name
+        return self.with_cells(self.cells.rename(columns=renames))
+
+    def require(self, *columns: str, advice: str = "") -> None:
+        """Every one of these columns must be there, with no empty cell."""
+        for column in columns:
+            if column not in self:
+                raise InputError(f"{self.source}: no {column!r} column among {some(self.cells.columns, 12)}{advice}")
+            self.refuse(self[column].isna(), f"{column} is empty")
+
+    def refuse(self, wrong: pd.Series | np.ndarray, cause: str, column: str | None = None) -> None:
+        """Raise an error for the first wrong row, if there is one, quoting its cell in ``column``."""
+        if np.any(wrong):
+            row = self.cells.index[np.argmax(wrong)]
+            cell = f"{column} {str(self.cells.at[row, column])[:60]!r} " if column else ""
+            raise InputError(f"{self.source}, row {row}: {cell}{cause}")
+
+    def numbers(self, column: str) -> pd.Series:
+        numbers, wrong = parse_numbers(self[column], self.separator)
+        self.refuse(wrong, "is not a plain number such as 1234.5", column)
+        return numbers
+
+    def flags(self, column: str) -> pd.Series:
+        flags = parse_flags(self[column])
+        self.refuse(flags.isna() & as_text(self[column]).notna(), "is neither yes nor no", column)
+        return flags
+
+
+def as_path(source: object) -> Path | None:
+    """The source's path, or None if it was given in memory."""
+    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
 
 
 def column_name(name: object) -> str:
     return re.sub(r"\s+", "_", str(name).strip().lower())
 
 
-def read_table(source: Source, known: Collection[str], *, only: Callable[[str], bool] | None = None) -> pd.DataFrame:
+def read_table(source: Source, known: Collection[str], *, only: Callable[[str], bool] | None = None) -> Table:
     """Read a file, or tidy a DataFrame. The header is the line with the most ``known`` column names.
 
     ``only`` picks columns by name, to save time on a wide file.
     """
-    name = "the table" if isinstance(source, pd.DataFrame) else str(source)
-    if isinstance(source, pd.DataFrame):
-        table = source.reset_index(drop=source.index.name in (None, *source.columns))
-        table.index += 1
+    if path := as_path(source):
+        name, (table, separator) = str(source), _read_file(path, known, only)
     else:
-        table = _read_file(Path(source), known, only)
+        name, table, separator = "the table", _numbered(_as_frame(source)), ","
     names = pd.Index([column_name(column) for column in table.columns])
     named = (names != "") & ~names.str.startswith("unnamed:")
     if names[named].has_duplicates:
@@ -51,11 +110,23 @@ def read_table(source: Source, known: Collection[str], *, only: Callable[[str], 
         table = table.dropna(how="all")
     if table.empty:
         raise InputError(f"{name}: it has no rows")
-    table.attrs["source"] = name
-    return table
+    return Table(table, name, separator)
 
 
-def _read_file(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> pd.DataFrame:
+def _as_frame(source: Any) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(source)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"a {type(source).__name__} like this is no table: {first_line(error)}") from error
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """With a named index as a column, and rows numbered from 1."""
+    table = table.reset_index(drop=table.index.name in (None, *table.columns))
+    return table.set_axis(range(1, len(table) + 1))
+
+
+def _read_file(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> tuple[pd.DataFrame, str]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if not path.stat().st_size:
@@ -66,10 +137,10 @@ def _read_file(path: Path, known: Collection[str], only: Callable[[str], bool] |
         raise InputError(f"{path}: workbooks are not read; save the sheet as CSV UTF-8")
     try:
         if path.suffix.lower() in PARQUET:
-            table = pd.read_parquet(path)
-            table = table.reset_index(drop=table.index.name in (None, *table.columns))
-            return table.set_axis(range(1, len(table) + 1))
-        return _read_json_lines(path) if path.suffix.lower() in JSON_LINES else _read_text(path, known, only)
+            return _numbered(pd.read_parquet(path)), ","
+        if path.suffix.lower() in JSON_LINES:
+            return _read_json_lines(path), ","
+        return _read_text(path, known, only)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from error
     except InputError:
@@ -90,7 +161,7 @@ def _read_json_lines(path: Path) -> pd.DataFrame:
     return pd.DataFrame(list(records.values()), index=list(records))
 
 
-def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> pd.DataFrame:
+def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> tuple[pd.DataFrame, str]:
     with path.open(encoding="utf-8-sig") as file:
         opening = [line[:10000] for line in itertools.islice(file, 30)] or [""]
     headers = [
@@ -120,32 +191,7 @@ def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] |
     table = table.iloc[1:].set_axis(header.tolist(), axis=1).set_axis(range(row + 2, row + len(table) + 1))
     table = table[(table.iloc[:, 0] != header.iloc[0]) | (table.iloc[:, -1] != header.iloc[-1])]  # joined files
     table = table[~table.iloc[:, 0].isin(["```"])]  # pasted from Markdown
-    table.attrs["separator"] = separator
-    return table
-
-
-def rename_known(table: pd.DataFrame, aliases: Mapping[str, Collection[str]]) -> pd.DataFrame:
-    """Give each wanted name to the first of its aliases that the table has, unless it has the name itself."""
-    renames: dict[str, str] = {}
-    for name, others in aliases.items():  # in order: a column that one name took is not there for the next
-        renames[next((a for a in (name, *others) if a in table and a not in renames), name)] = name
-    return table.rename(columns=renames)
-
-
-def require(table: pd.DataFrame, *columns: str, advice: str = "") -> None:
-    """Every one of these columns must be there, with no empty cell."""
-    for column in columns:
-        if column not in table:
-            raise InputError(f"{table.attrs['source']}: no {column!r} column among {some(table.columns, 12)}{advice}")
-        refuse(table, table[column].isna(), f"{column} is empty")
-
-
-def refuse(table: pd.DataFrame, wrong: pd.Series | np.ndarray, cause: str, column: str | None = None) -> None:
-    """Raise an error for the first wrong row, if there is one, quoting its cell in ``column``."""
-    if np.any(wrong):
-        row = table.index[np.argmax(wrong)]
-        cell = f"{column} {str(table.at[row, column])[:60]!r} " if column else ""
-        raise InputError(f"{table.attrs['source']}, row {row}: {cell}{cause}")
+    return table, separator
 
 
 def as_text(values: pd.Series) -> pd.Series:
@@ -169,9 +215,8 @@ def as_ids(values: pd.Series) -> pd.Series:
 def parse_numbers(values: pd.Series, separator: str = ",") -> tuple[pd.Series, pd.Series]:
     """The values as floats, and which of them are neither a number nor a usual way of writing "missing"."""
     try:
-        return (values if values.dtype == float else values.astype("float64[pyarrow]")).astype(float), pd.Series(
-            False, values.index
-        )
+        numbers = values if values.dtype == float else values.astype("float64[pyarrow]")
+        return numbers.astype(float), pd.Series(False, values.index)
     except (ValueError, TypeError, NotImplementedError):
         text = as_text(values).str.lower().str.replace("−", "-").str.removeprefix("'")
     text = text.mask(text.isin(_NO_NUMBER))
@@ -181,19 +226,7 @@ def parse_numbers(values: pd.Series, separator: str = ",") -> tuple[pd.Series, p
     return numbers, numbers.isna() & text.notna()
 
 
-def as_numbers(table: pd.DataFrame, column: str) -> pd.Series:
-    numbers, wrong = parse_numbers(table[column], table.attrs.get("separator", ","))
-    refuse(table, wrong, "is not a plain number such as 1234.5", column)
-    return numbers
-
-
 def parse_flags(values: pd.Series) -> pd.Series:
     """True or False for yes and no in their usual spellings; missing for anything else."""
     numbers = parse_numbers(values)[0]
     return as_text(values).str.lower().map(_FLAGS).astype("boolean").mask(numbers.isin([0, 1]), numbers == 1)
-
-
-def as_flags(table: pd.DataFrame, column: str) -> pd.Series:
-    flags = parse_flags(table[column])
-    refuse(table, flags.isna() & as_text(table[column]).notna(), "is neither yes nor no", column)
-    return flags

@@ -9,7 +9,7 @@ import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.io.audio_folders import AUDIO_ENDINGS
-from coverfuse.io.tables import Source, as_text, parse_numbers, read_table, refuse, rename_known, require
+from coverfuse.io.tables import Source, Table, as_path, as_text, parse_numbers, read_table
 
 _ALIASES = {
     "audio": ("filepath", "path", "file"),
@@ -28,9 +28,8 @@ def read_timed_lyrics(source: Source) -> pd.DataFrame:
 
     The language and the split are empty where they are not given.
     """
-    if isinstance(source, pd.DataFrame):
+    if not (path := as_path(source)):
         return _checked(_read(source), Path.cwd())
-    path = Path(source)
     index = next((file for name in ("songs.csv", "JamendoLyrics.csv") if (file := path / name).exists()), path)
     if index.is_dir():
         return _checked(_read(_lrc_folder(path)), Path.cwd())
@@ -38,21 +37,21 @@ def read_timed_lyrics(source: Source) -> pd.DataFrame:
     return _checked(table, index.parent) if "start" in table or "text" in table else _jamendo(table, index.parent)
 
 
-def _read(source: Source) -> pd.DataFrame:
-    return rename_known(read_table(source, _KNOWN), _ALIASES)
+def _read(source: Source) -> Table:
+    return read_table(source, _KNOWN).rename_known(_ALIASES)
 
 
-def _checked(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+def _checked(table: Table, folder: Path) -> pd.DataFrame:
     from whisper.tokenizer import TO_LANGUAGE_CODE
 
-    require(table, "audio", "start", "end")
+    table.require("audio", "start", "end")
     if "text" not in table:
-        raise InputError(f"{table.attrs['source']}: no 'text' column")
+        raise InputError(f"{table.source}: no 'text' column")
     start, end = _seconds(table, "start"), _seconds(table, "end")
-    refuse(table, ~((start >= 0) & (end > start)), "a line must end after it starts")
-    lines = table.reindex(columns=["audio", "text", "language", "split"]).apply(as_text).fillna("")
+    table.refuse(~((start >= 0) & (end > start)), "a line must end after it starts")
+    lines = table.cells.reindex(columns=["audio", "text", "language", "split"]).apply(as_text).fillna("")
     languages, splits = lines["language"].str.lower(), lines["split"].str.lower()
-    refuse(table, ~splits.isin(["", "train", "validation", "test"]), "is not train, validation or test", "split")
+    table.refuse(~splits.isin(["", "train", "validation", "test"]), "is not train, validation or test", "split")
     return lines.assign(
         audio=[str(folder / name) for name in lines["audio"]],
         start=start,
@@ -62,27 +61,27 @@ def _checked(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     )
 
 
-def _seconds(table: pd.DataFrame, column: str) -> pd.Series:
+def _seconds(table: Table, column: str) -> pd.Series:
     """Seconds, or minutes:seconds."""
     parts = as_text(table[column]).str.extract(r"^(?:(\d+):)?(.*)$")
     seconds, wrong = parse_numbers(parts[1], separator=";")  # no line starts after a thousand seconds
-    refuse(table, wrong, "is not a time in seconds", column)
+    table.refuse(wrong, "is not a time in seconds", column)
     return seconds + 60 * parts[0].astype(float).fillna(0)
 
 
-def _jamendo(songs: pd.DataFrame, folder: Path) -> pd.DataFrame:
+def _jamendo(songs: Table, folder: Path) -> pd.DataFrame:
     """A table of songs, each with a file of lines: named in ``lines``, or where the published layout has it."""
-    songs = songs.dropna(subset="audio") if "audio" in songs else songs
-    require(songs, "audio")
+    songs = songs.with_cells(songs.cells.dropna(subset="audio")) if "audio" in songs else songs
+    songs.require("audio")
     tables = []
-    for song in songs.to_dict("records"):
+    for song in songs.cells.to_dict("records"):
         audio = Path(song["audio"] if "lines" in song else f"mp3/{song['audio']}")
         lines = _read(folder / song.get("lines", f"annotations/lines/{audio.stem}.csv"))
         tables.append(
             _checked(lines.assign(audio=str(audio), language=song.get("language"), split=song.get("split")), folder)
         )
     if not tables:
-        raise InputError(f"{songs.attrs['source']}: no song has audio")
+        raise InputError(f"{songs.source}: no song has audio")
     return pd.concat(tables, ignore_index=True)
 
 

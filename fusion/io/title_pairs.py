@@ -1,11 +1,9 @@
 """Labelled pairs of a song and a video, with columns named ``query_FIELD``, ``candidate_FIELD`` and ``label``."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from coverfuse.errors import InputError
-from coverfuse.io.tables import Source, as_flags, as_text, read_table, require
+from coverfuse.io.tables import Source, as_path, as_text, read_table
 
 FIELDS = ("title", "artist", "video_title", "channel", "description")
 _KNOWN = {"label", *(f"{side}_{field}" for side in ("query", "candidate") for field in FIELDS)}
@@ -13,23 +11,21 @@ _KNOWN = {"label", *(f"{side}_{field}" for side in ("query", "candidate") for fi
 
 def read_title_pairs(source: Source) -> pd.DataFrame | None:
     """The pairs, with every field as a column and ``label`` true or false; None if the source is not such a table."""
-    if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() not in (
-        ".csv",
-        ".tsv",
-        ".parquet",
-        ".jsonl",
+    path = as_path(source)
+    if not (
+        path.suffix.lower() in (".csv", ".tsv", ".parquet", ".jsonl") if path else isinstance(source, pd.DataFrame)
     ):
         return None
     table = read_table(source, {*_KNOWN, "id", "work", "title"})
-    if not table.columns.str.startswith(("query_", "candidate_")).any():
+    if not table.cells.columns.str.startswith(("query_", "candidate_")).any():
         return None
-    require(table, "query_title", "label")
-    if not {"candidate_title", "candidate_video_title"} & set(table):
-        raise InputError(f"{table.attrs['source']}: no 'candidate_video_title' or 'candidate_title' column")
-    pairs = table.reindex(columns=sorted(_KNOWN - {"label"})).apply(as_text)
+    table.require("query_title", "label")
+    if "candidate_title" not in table and "candidate_video_title" not in table:
+        raise InputError(f"{table.source}: no 'candidate_video_title' or 'candidate_title' column")
+    pairs = table.cells.reindex(columns=sorted(_KNOWN - {"label"})).apply(as_text)
     pairs["candidate_video_title"] = pairs["candidate_video_title"].fillna(pairs["candidate_title"])
-    require(pairs, "candidate_video_title")
-    return pairs.assign(label=as_flags(table, "label").astype(bool)).reset_index(drop=True)
+    table.with_cells(pairs).require("candidate_video_title")
+    return pairs.assign(label=table.flags("label").astype(bool)).reset_index(drop=True)
 
 
 def side_of(pairs: pd.DataFrame, side: str) -> pd.DataFrame:

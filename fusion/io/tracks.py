@@ -1,101 +1,56 @@
-"""The tracks table, from a table, a folder of audio, one audio file or a known data set."""
+"""The tracks table, from a table, audio files or waveforms, a known data set or an index."""
 
+import os
+from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coverfuse.errors import InputError, some
+from coverfuse.errors import InputError
 from coverfuse.io import datasets
 from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_files, read_audio_folder
+from coverfuse.io.index_folder import is_index, read_index
+from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT, TRACK_COLUMNS
 from coverfuse.io.subsets import take_subset
-from coverfuse.io.tables import Source, as_flags, as_numbers, as_text, read_table, refuse, rename_known, require
-from coverfuse.labels import is_candidate, is_query
-from coverfuse.models.folders import CARD
+from coverfuse.io.tables import Source, Table, as_path, as_text, read_table
 
 MOST_TRACKS = 5_000_000
-_LONGEST = {"lyrics": 100_000, "phonemes": 200_000, "description": 20_000, "keywords": 20_000}  # characters
-_LONGEST_LINE = 2_000
-_LINES = ("id", "work", "dataset", "role", "title", "video_title", "artist", "channel", "language")
-CONTENT = (
-    "audio",
-    "chroma",
-    "lyrics",
-    "phonemes",
-    "title",
-    "video_title",
-    "artist",
-    "channel",
-    "description",
-    "keywords",
-)
-_ALIASES = {
-    "id": ("track_id", "perf_id"),
-    "work": ("work_id", "set_id", "clique", "clique_id"),
-    "title": ("perf_title",),
-    "artist": ("performer", "perf_artist"),
-    "audio": ("path", "file", "audio_path"),
-}
-_KNOWN = {*_LINES, *CONTENT, "chroma_rate", "instrumental", "ver_id", *(a for v in _ALIASES.values() for a in v)}
+_ALIASES = {column.name: column.aliases for column in TRACK_COLUMNS}
+_KNOWN = {"ver_id", *_ALIASES, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 _ROLES = {"query": "query", "original": "query", "candidate": "candidate", "cover": "candidate", "both": None}
 
 
 def load_tracks(source: Source, *, subset: str | None = None) -> pd.DataFrame:
-    """The checked tracks table of a DataFrame, a table file, an audio file or folder, a data set or an index.
+    """Read and check a table of tracks. Every function that takes tracks does this itself.
 
-    Paths in the result are absolute. ``subset`` names a protocol, such as ``"lists"`` or ``"vocal"``.
+    Args:
+        source: A DataFrame or a table file; an audio file, a folder or a list of them; a waveform as
+            ``(samples, rate)``, a list of those or a dict by id; a known data set's folder; or an index.
+        subset: A protocol, such as "lists" or "vocal".
+
+    Returns:
+        A row for each track, under our column names and with absolute paths.
+
+    Example:
+        >>> tracks = coverfuse.load_tracks("demo/tracks.csv")
     """
-    if isinstance(source, pd.DataFrame):
-        tracks = _check(read_table(source, _KNOWN), Path.cwd())
-    else:
-        path = Path(source).expanduser()
+    if path := as_path(source):
         tracks = _check(_read(path), path.absolute() if path.is_dir() else path.absolute().parent)
         if "dataset" not in tracks:  # work ids mean something only within a data set
             tracks["dataset"] = (path.resolve() if path.is_dir() else path.resolve().parent).name
+    else:
+        tracks = _check(read_table(_in_memory(source), _KNOWN), Path.cwd())
     return (take_subset(tracks, subset) if subset else tracks).reset_index(drop=True)
 
 
-def is_index(source: Source) -> bool:
-    folder = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
-    return folder is not None and (folder / CARD).exists() and any(folder.glob("*.tracks.arrow"))
-
-
-def read_tracks(tracks: Source, queries: Source | None, subset: str | None) -> pd.DataFrame:
-    """A catalogue and its queries, if they are other than its own tracks, as one table with roles."""
-    table = load_tracks(tracks, subset=subset)
-    return table if queries is None else _join_queries(table, load_tracks(queries))
-
-
-def find_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
-    """Each query's row in the catalogue, or -1. It is a catalogue track if it has its id and nothing in it differs."""
-    places = pd.Index(catalogue["id"]).get_indexer(queries["id"])
-    content = queries.columns.intersection(CONTENT)
-    if (places < 0).any() and content.empty:
-        raise InputError(f"the queries {some(queries.loc[places < 0, 'id'])} are not among the tracks")
-    for column in content:
-        theirs = catalogue.reset_index(drop=True).reindex(places, columns=[column])[column]
-        agree = [np.array_equal(ours, other) for ours, other in zip(queries[column], theirs, strict=True)]
-        places = np.where(queries[column].isna().to_numpy() | agree, places, -1)
-    return places
-
-
-def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    queries = queries[is_query(queries)].reset_index(drop=True)
-    places = find_queries(catalogue, queries)
-    asked, offered = np.isin(np.arange(len(catalogue)), places), is_candidate(catalogue)
-    roles = pd.Series(np.where(asked, "query", "candidate")).mask(asked & offered)
-    return pd.concat(
-        [catalogue.assign(role=roles)[asked | offered], queries[places < 0].assign(role="query")], ignore_index=True
-    )
-
-
-def _read(path: Path) -> pd.DataFrame:
+def _read(path: Path) -> Table:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_index(path):
-        from coverfuse.indexing.index import FINGERPRINT, open_index
-
-        found = open_index(path).tracks().drop(columns=FINGERPRINT)
+        found = read_index(path).segments.tracks().drop(columns=FINGERPRINT)
     elif path.is_dir():
         found = datasets.read_folder(path)
         if found is None and (path / "tracks.csv").exists():
@@ -104,43 +59,100 @@ def _read(path: Path) -> pd.DataFrame:
     elif path.suffix.lower() in AUDIO_ENDINGS:
         found = read_audio_files([path], path.parent)
     elif (found := datasets.read_file(path)) is None:
-        return datasets.complete_shs100k(read_table(path, _KNOWN))
-    table = read_table(found, _KNOWN)
-    table.attrs["source"] = str(path)
-    return table
+        table = read_table(path, _KNOWN)
+        return table.with_cells(datasets.complete_shs100k(table.cells))
+    return Table(read_table(found, _KNOWN).cells, str(path))
 
 
-def _check(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    if len(table) > MOST_TRACKS:
-        raise InputError(f"{table.attrs['source']}: more than the limit of {MOST_TRACKS:,} tracks")
-    table = rename_known(table, _ALIASES)
-    for column in table.columns.intersection([*_LINES, *_LONGEST]):
-        table[column] = as_text(table[column].map(_joined) if table[column].dtype == object else table[column])
-        longest = _LONGEST.get(column, _LONGEST_LINE)
-        refuse(table, table[column].str.len() > longest, f"{column} is longer than the limit of {longest:,} characters")
-    require(table, "id")
-    empty = table[table.columns.intersection(["work", *CONTENT])].isna().all(axis=1)
-    table = table[~(empty & (table["id"].str.lower() == "total"))]  # a spreadsheet's last row
-    refuse(table, table["id"].duplicated(), "is there twice", "id")
-    for column in table.columns.intersection(["id", "work", "title"]):
-        refuse(table, table[column].str.contains("\n"), "runs over several lines: is a quote left open?", column)
-    for column in table.columns.intersection(["audio", "chroma"]):
-        table[column] = pd.Series([_source(value, folder) for value in table[column]], table.index, object)
+def _in_memory(source: Any) -> Any:
+    """A table of recordings that were given one by one. Anything else is left to be read as a table."""
+    if isinstance(source, pd.DataFrame):
+        return source
+    if isinstance(source, np.ndarray) and source.dtype.kind in "fiu":
+        raise InputError("a waveform needs its rate: give (samples, rate)")
+    if isinstance(source, Mapping):
+        recordings = dict(source)
+    else:
+        items = [source] if _is_waveform(source) else list(source)
+        if items and all(map(as_path, items)):
+            files = list(dict.fromkeys(Path(item).expanduser().absolute() for item in items))
+            return read_audio_files(files, Path(os.path.commonpath([file.parent for file in files])), works=False)
+        recordings, source = dict(enumerate(items, 1)), items
+    if all(as_path(item) or _is_waveform(item) for item in recordings.values()):
+        return pd.DataFrame(list(recordings.items()), columns=["id", "audio"])
+    return source
+
+
+def _is_waveform(value: object) -> bool:
+    """Whether it is samples and their rate, in either order: librosa returns one, and SciPy the other."""
+    return isinstance(value, tuple) and sorted(isinstance(part, Real) for part in value) == [False, True]
+
+
+def _check(table: Table, folder: Path) -> pd.DataFrame:
+    if len(table.cells) > MOST_TRACKS:
+        raise InputError(f"{table.source}: more than the limit of {MOST_TRACKS:,} tracks")
+    table = _check_ids(_check_text(table.rename_known(_ALIASES)))
+    for column in table.cells.columns.intersection(FILES):
+        sources = [_file_or_array(value, folder) for value in table[column]]
+        table = table.assign(**{column: pd.Series(sources, table.cells.index, object)})
+    if "audio" in table:
+        table = _convert_waveforms(table)
     if "chroma" in table and table["chroma"].notna().any():
-        table["chroma_rate"] = as_numbers(table, "chroma_rate") if "chroma_rate" in table else np.nan
+        table = table.assign(chroma_rate=table.numbers("chroma_rate") if "chroma_rate" in table else np.nan)
         unknown = table["chroma"].notna() & ~table["chroma_rate"].between(0.1, 1000)
-        refuse(table, unknown, "chroma needs a chroma_rate: its frames a second, from 0.1 to 1000")
+        table.refuse(unknown, "chroma needs a chroma_rate: its frames a second, from 0.1 to 1000")
     if "instrumental" in table:
-        table["instrumental"] = as_flags(table, "instrumental")
+        table = table.assign(instrumental=table.flags("instrumental"))
     if "language" in table:
-        table["language"] = table["language"].str.lower().str.replace("[-_].*", "", regex=True)
+        table = table.assign(language=table["language"].str.lower().str.replace("[-_].*", "", regex=True))
     if "phonemes" in table:
-        refuse(table, table["phonemes"].str.fullmatch("[^a-z\u00e6-\u03ff]*"), "is not IPA", "phonemes")
+        table.refuse(table["phonemes"].str.fullmatch("[^a-z\u00e6-\u03ff]*"), "is not IPA", "phonemes")
     if "role" in table:
         roles = table["role"].str.lower()
-        refuse(table, roles.notna() & ~roles.isin(_ROLES), f"is not one of {', '.join(_ROLES)}", "role")
-        table["role"] = roles.map(_ROLES)
+        table.refuse(roles.notna() & ~roles.isin(_ROLES), f"is not one of {', '.join(_ROLES)}", "role")
+        table = table.assign(role=roles.map(_ROLES))
+    return table.cells
+
+
+def _check_text(table: Table) -> Table:
+    for column in (column for column in TRACK_COLUMNS if column.kind == "text" and column.name in table):
+        cells = table[column.name]
+        text = as_text(cells.map(_joined) if cells.dtype == object else cells)
+        too_long = text.str.len() > column.longest
+        table.refuse(too_long, f"{column.name} is longer than the limit of {column.longest:,} characters")
+        table = table.assign(**{column.name: text})
     return table
+
+
+def _check_ids(table: Table) -> Table:
+    table.require("id")
+    empty = table.cells.filter(["work", *CONTENT]).isna().all(axis=1)
+    total = empty & (table["id"].str.lower() == "total")  # a spreadsheet's last row
+    table = table.with_cells(table.cells[~total])
+    table.refuse(table["id"].duplicated(), "is there twice", "id")
+    for column in table.cells.columns.intersection(["id", "work", "title"]):
+        table.refuse(table[column].str.contains("\n"), "runs over several lines: is a quote left open?", column)
+    return table
+
+
+def _convert_waveforms(table: Table) -> Table:
+    """Waveforms become mono at the rate that every modality hears."""
+    audio = table["audio"].to_numpy(object, copy=True)
+    rows = [row for row, cell in enumerate(audio) if isinstance(cell, tuple | np.ndarray)]
+    if not rows:
+        return table
+    from coverfuse.features.decoding import RATE, from_waveform
+
+    rates = table.numbers("audio_rate").to_numpy(copy=True) if "audio_rate" in table else np.full(len(audio), np.nan)
+    for row in rows:
+        given = audio[row] if isinstance(audio[row], tuple) else (audio[row], rates[row])
+        samples, rate = sorted(given, key=lambda part: isinstance(part, Real))
+        try:
+            audio[row], rates[row] = from_waveform(samples, rate), RATE
+        except InputError as error:
+            advice = "; give (samples, rate), or an audio_rate column" if np.isnan(rate) else ""
+            raise InputError(f"track {table['id'].iloc[row]!r}: {error}{advice}") from error
+    return table.assign(audio=pd.Series(audio, table.cells.index, object), audio_rate=rates)
 
 
 def _joined(value: object) -> object:
@@ -148,9 +160,12 @@ def _joined(value: object) -> object:
     return ", ".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
 
 
-def _source(value: object, folder: Path) -> str | np.ndarray | None:
+def _file_or_array(value: Any, folder: Path) -> Any:
+    if _is_waveform(value):
+        return value
     if isinstance(value, np.ndarray | list):
-        return np.array(list(value)) if len(value) else None
+        nested = isinstance(value, list) or value.dtype == object
+        return None if not len(value) else np.array(list(value)) if nested else value
     if pd.isna(value) or not str(value).strip():
         return None
     return str(folder / Path(str(value).strip().replace("\\", "/")).expanduser())

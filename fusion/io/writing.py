@@ -11,7 +11,7 @@ import pyarrow.csv
 from coverfuse.errors import InputError
 from coverfuse.eval.presentation import readable
 from coverfuse.io.atomic import replacing
-from coverfuse.io.tables import FORMULA
+from coverfuse.io.tables import FORMULA, as_path
 
 Writer = Callable[[pd.DataFrame, Path], object]
 
@@ -20,15 +20,16 @@ def check_output(path: str | Path | None, endings: Collection[str], *inputs: obj
     """Refuse, before the work starts, an output that cannot be written or would overwrite an input."""
     if path is None:
         return
-    if Path(path).suffix.lower() not in endings or Path(path).is_dir():
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in endings or path.is_dir():
         raise InputError(f"{path}: the output must be a file ending in one of {', '.join(endings)}")
-    if any(isinstance(source, str | Path) and Path(source).resolve() == Path(path).resolve() for source in inputs):
+    if any(source and source.resolve() == path.resolve() for source in map(as_path, inputs)):
         raise InputError(f"{path} is also an input: choose another output")
 
 
 def write(table: pd.DataFrame, path: str | Path | None, endings: dict[str, Writer]) -> None:
     if path is not None:
-        with replacing(Path(path)) as temporary:
+        with replacing(Path(path).expanduser()) as temporary:
             endings[temporary.suffix.lower()](table, temporary)
 
 

@@ -15,14 +15,13 @@ import pandas as pd
 import typer
 
 import coverfuse
-from coverfuse.commands.train import describe
-from coverfuse.context import modality_of
-from coverfuse.examples import Study, study
-from coverfuse.inputs import read_inputs
-from coverfuse.learning import Examples
+from coverfuse.data.inputs import read_inputs
+from coverfuse.experiments.study import Study, study
+from coverfuse.io.schema import modality_of
 from coverfuse.models.hub import BUNDLED
-from coverfuse.options import Options
-from coverfuse.untrained import evidence
+from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.examples import Examples
+from coverfuse.runtime.config import Config
 
 
 def swap_titles(tracks: pd.DataFrame, share: float = 0.2, seed: int = 0) -> pd.DataFrame:
@@ -52,16 +51,17 @@ def mishear(tracks: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     return tracks.assign(phonemes=garble(heard["phonemes"], 0.5), lyrics=garble(heard["lyrics"], 1 - 0.5**4))
 
 
-def _study(tracks: pd.DataFrame, options: Options) -> Study:
-    return study(read_inputs(tracks, None, None, None, options), options, relevant_from=None, include_seen=False)
+def study_of(tracks: pd.DataFrame, modalities: str | None = None) -> Study:
+    config = Config(modalities=modalities)
+    return study(config, read_inputs(config, tracks))
 
 
 def main(table: Path) -> None:
     tracks = coverfuse.load_tracks(table)
-    found = _study(tracks, {})
+    found = study_of(tracks)
     clean, pairs = found.examples.table, ["query", "candidate"]
-    spoiled = _study(swap_titles(tracks), {"modalities": "metadata"}).examples.table
-    misheard = _study(mishear(tracks), {"modalities": "phonemes,lyrics"}).examples.table
+    spoiled = study_of(swap_titles(tracks), "metadata").examples.table
+    misheard = study_of(mishear(tracks), "phonemes,lyrics").examples.table
 
     def without(*modalities: str) -> pd.DataFrame:
         return clean[[column for column in clean if modality_of(column) not in modalities]]
@@ -76,13 +76,13 @@ def main(table: Path) -> None:
     repeated = found.examples.take(np.tile(np.arange(len(clean)), len(copies)))
     offsets = np.repeat(np.arange(len(copies)) * len(tracks), len(clean))
     examples: Examples = replace(repeated, table=pd.concat(copies.values()), queries=repeated.queries + offsets)
-    ranker = coverfuse.Ranker().fit_examples(examples, found.labels.size)
+    ranker = coverfuse.Ranker().fit_examples(examples, found.manifest, found.labels.size)
     held_out = np.split(ranker.held_out_scores_, len(copies))
     for (name, copy), scores in zip(copies.items(), held_out, strict=True):
         trained, untrained = (found.metrics(s)["map"].mean() for s in (scores, evidence(copy, found.modalities).sum(1)))
         print(f"{name}: cross-validated MAP {trained:.3f}, training-free {untrained:.3f}")
     ranker.held_out_scores_ = held_out[0]
-    describe(ranker, found)
+    found.describe(ranker)
     ranker.save(BUNDLED / "ranker")
 
 

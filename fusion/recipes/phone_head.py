@@ -14,11 +14,11 @@ import pandas as pd
 import typer
 
 import coverfuse
+from coverfuse.data.provenance import training_record
 from coverfuse.models.folders import WEIGHTS, read_card, write_card
 from coverfuse.models.hub import BUNDLED
-from coverfuse.provenance import training_record
 from coverfuse.recipes.singing_set import REPORTING_SONGS, TRAINING_SONGS, TUNING_SONGS, SingingSet
-from coverfuse.store import Store
+from coverfuse.runtime.store import Store
 
 CLIPS, STEPS = 1000, 1600
 

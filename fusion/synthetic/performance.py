@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+import librosa
 import numpy as np
 import soundfile
 import soxr
 
 from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.pronounce import voice_of
-from coverfuse.synthetic.singer import RATE, Phrase, Style, hertz_of, reverberate
+from coverfuse.features.phonemes.g2p import voice_of
+from coverfuse.synthetic.singer import RATE, Phrase, Style, reverberate
 from coverfuse.synthetic.songbook import Song, notes
 
 _SINGERS = ("m3", "f3", "adam", "klatt", "f2", "m7")
@@ -52,5 +53,5 @@ def _harmonise(pitches: np.ndarray, beats: np.ndarray) -> np.ndarray:
 
 def _pluck(pitch: np.ndarray, seconds: float, brightness: float) -> np.ndarray:
     time, harmonics = np.arange(int(seconds * RATE)) / RATE, np.arange(1, 6)[:, None]
-    wave = (np.sin(2 * np.pi * hertz_of(pitch) * harmonics * time) / harmonics ** (3 - brightness)).sum(0)
+    wave = (np.sin(2 * np.pi * librosa.midi_to_hz(pitch) * harmonics * time) / harmonics ** (3 - brightness)).sum(0)
     return wave * np.exp(-2 * time) * (time * 100).clip(max=1) * ((seconds - time) * 100).clip(max=1)

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
+import librosa
 import numpy as np
 from scipy import fft, signal
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
@@ -54,7 +55,7 @@ class Phrase:
         melody += style.vibrato * np.sin(2 * np.pi * generator.uniform(4.5, 6.5) * time)
         melody += gaussian_filter1d(generator.normal(0, 0.5, len(time)), 5)
         length = (len(source) - 1) * _HOP
-        hertz = np.interp(np.arange(length) / RATE, time, hertz_of(melody))
+        hertz = np.interp(np.arange(length) / RATE, time, librosa.midi_to_hz(melody))
         buzz, hiss = _spectrum(_pulses(hertz)), _spectrum(generator.standard_normal(length))
         voicing = self.voicing[source, None]
         breath = style.breath * np.linspace(0.3, 6, buzz.shape[1])
@@ -75,11 +76,6 @@ class Phrase:
             dwell = np.cumsum(1 + max(0, count - len(vowel)) * vowel / vowel.sum())
             source.append(start + np.searchsorted(dwell, np.arange(count) * dwell[-1] / count))
         return np.concatenate(source)
-
-
-def hertz_of(pitch: np.ndarray) -> np.ndarray:
-    """The frequency of a MIDI pitch."""
-    return 440 * 2 ** ((pitch - 69) / 12)
 
 
 def _spectrum(audio: np.ndarray) -> np.ndarray:

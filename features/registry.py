@@ -1,0 +1,54 @@
+"""Finding a modality by its name: one of ours, an installed package's, or ``module:Class``."""
+
+import importlib.metadata
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from coverfuse.errors import InputError, first_line
+from coverfuse.features.base import Modality
+
+BUILT_IN = ("audio", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
+ENTRY_POINTS = "coverfuse.modalities"
+
+
+def find_modality(name: str) -> Modality | None:
+    """The built-in or installed modality of this name. Each is imported on demand."""
+    if name in BUILT_IN:
+        return import_modality(f"coverfuse.features.{name}.modality:{name.title()}")
+    for point in importlib.metadata.entry_points(group=ENTRY_POINTS, name=name):
+        modality = import_modality(point.value)
+        if modality.name != name:
+            raise InputError(f"the entry point {name!r} leads to a modality called {modality.name!r}: name them alike")
+        return modality
+    return None
+
+
+def installed_names() -> list[str]:
+    return [*BUILT_IN, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
+
+
+def import_modality(path: str) -> Modality:
+    """The modality ``module:Class``. The module may be installed, or lie in the current folder."""
+    try:
+        try:
+            found = pkgutil.resolve_name(path)
+        except ModuleNotFoundError:
+            sys.path.append(str(Path.cwd()))  # last, so that it hides no installed package
+            found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"the modality {path!r} cannot be imported: {first_line(error)}") from error
+    return as_modality(found)
+
+
+def as_modality(given: Any) -> Modality:
+    """A modality, or a new one of a class."""
+    if isinstance(given, type) and issubclass(given, Modality):
+        try:
+            given = given()
+        except TypeError as error:
+            raise InputError(f"the modality {given.__name__} cannot be made: {first_line(error)}") from error
+    if not isinstance(given, Modality) or not hasattr(given, "name"):
+        raise InputError(f"{given!r} is not a coverfuse.Modality with a name")
+    return given

@@ -1,0 +1,1 @@
+"""The one pass of Whisper that the phonemes and lyrics modalities share."""

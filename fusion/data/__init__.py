@@ -1,0 +1,1 @@
+"""What a job is given: tracks, pairs, labels, outside systems, and where saved things came from."""

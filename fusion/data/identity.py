@@ -1,0 +1,114 @@
+"""Telling which track is which: across tables, across systems' names for them, and by content."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coverfuse.data.queries import is_candidate, is_query
+from coverfuse.errors import InputError, some
+from coverfuse.features.arrays import digest
+from coverfuse.features.resources import Cache
+from coverfuse.io.pairs import PairTable
+from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT
+
+
+def find_rows(
+    names: pd.Index | pd.Series,
+    tracks: pd.DataFrame,
+    source: str,
+    *,
+    among: np.ndarray | None = None,
+    whole: pd.DataFrame | None = None,
+) -> np.ndarray:
+    """The row of each name: a track's id, or a path that ends as just one track's id or audio file does.
+
+    Where a query and a candidate share an id, the rows ``among`` win. If ``tracks`` are a subset of
+    ``whole``, a name that only the whole has gets -1.
+    """
+    coded = names.array if isinstance(names.dtype, pd.CategoricalDtype) else None
+    codes, distinct = pd.factorize(names) if coded is None else (coded.codes, coded.categories)
+    order = np.arange(len(tracks)) if among is None else np.argsort(~among, kind="stable")
+    ids = tracks["id"].iloc[order]
+    places = pd.Index(ids.drop_duplicates()).get_indexer(distinct)
+    rows = np.where(places >= 0, order[~ids.duplicated()][places], -1)
+    if (rows < 0).any() and whole is not None and len(whole) != len(tracks):
+        in_whole = find_rows(distinct[rows < 0], whole, source)
+        rows[rows < 0] = pd.Index(tracks["id"]).get_indexer(whole["id"].iloc[in_whole])
+        return rows[codes]
+    if (rows < 0).any():
+        endings = _endings_of(tracks)
+        for number in np.flatnonzero(rows < 0):
+            matches = next((endings[ending] for ending in _endings(distinct[number]) if ending in endings), set())
+            rows[number] = next(iter(matches)) if len(matches) == 1 else -1
+    if (rows < 0).any():
+        raise InputError(f"{source}: the tracks lack {some(distinct[rows < 0])}")
+    return rows[codes]
+
+
+def with_rows(pairs: PairTable, tracks: pd.DataFrame, whole: pd.DataFrame) -> PairTable:
+    """The pairs with rows for ids, less those of tracks that only the ``whole`` has."""
+    queries = find_rows(pairs.cells["query"], tracks, pairs.source, among=is_query(tracks), whole=whole)
+    candidates = find_rows(pairs.cells["candidate"], tracks, pairs.source, among=is_candidate(tracks), whole=whole)
+    cells, kept = pairs.cells.assign(query=queries, candidate=candidates), (queries >= 0) & (candidates >= 0)
+    return pairs.with_cells(cells if kept.all() else cells[kept])
+
+
+def _endings_of(tracks: pd.DataFrame) -> dict[str, set[int]]:
+    endings = defaultdict(set)
+    for column in tracks.columns.intersection(["id", *FILES]):
+        for row, name in enumerate(tracks[column]):
+            for ending in _endings(name) if isinstance(name, str) else ():
+                endings[ending].add(row)
+    return endings
+
+
+def _endings(name: str) -> list[str]:
+    """A path's ever shorter tails, each with and without its file ending."""
+    parts = name.replace("\\", "/").split("/")
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    suffix = PurePosixPath(name).suffix
+    return [form for tail in tails for form in (tail, tail.removesuffix(suffix if suffix[1:2].isalpha() else ""))]
+
+
+def blind_order(tracks: pd.DataFrame) -> np.ndarray:
+    """A shuffle decided by content, so that neither ties nor samples follow the labels or the row order."""
+    keys = pd.Series(None, tracks.index, object)
+    for column in (name for name in CONTENT if name in tracks):
+        unset = keys.isna() & tracks[column].notna()
+        keys[unset] = tracks.loc[unset, column].map(_glance if column in FILES else digest)
+    return np.lexsort((tracks["id"].map(digest).to_numpy(str), keys.fillna("").to_numpy(str)))
+
+
+def _glance(source: str | np.ndarray) -> str:
+    """A hash of a little of a file, which is enough to shuffle by."""
+    if isinstance(source, np.ndarray):
+        return digest(source)
+    with contextlib.suppress(OSError), Path(source).open("rb") as file:
+        size = file.seek(0, 2)
+        file.seek(size // 2)
+        return digest((size, file.read(1024)))
+    return "unreadable"  # sorts after every hash
+
+
+def fingerprints(tracks: pd.DataFrame, store: Cache) -> pd.Series:
+    """For each track, a hash of its cells and of its files' content."""
+
+    def of_cell(column: str, value: Any) -> tuple[str, str]:
+        with contextlib.suppress(OSError):  # extraction names a missing file
+            if column in FILES:
+                return column, store.content_digest(value) + (value if isinstance(value, str) else "")
+        return column, str(value)
+
+    rows = filled_cells(tracks.drop(columns=[FINGERPRINT, "role", "dataset"], errors="ignore"))
+    return pd.Series([digest(sorted(map(of_cell, row, row.values()))) for row in rows], tracks.index, "str")
+
+
+def filled_cells(tracks: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row's cells by column, less the empty ones."""
+    rows = zip(tracks.to_numpy(object), tracks.notna().to_numpy(), strict=True)
+    names = tracks.columns.to_numpy(object)
+    return [dict(zip(names[filled], cells[filled], strict=True)) for cells, filled in rows]

@@ -1,0 +1,1 @@
+"""Measuring on labelled data: studies, ablations, slices and reports."""

@@ -1,0 +1,196 @@
+"""The tracks that a pipeline searches: an index's, and after them those that were just extracted.
+
+Ranking a table is the case of an empty index. Querying an index is the case of a few extracted tracks.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from coverfuse.data.pairs import Pairs
+from coverfuse.data.queries import is_query
+from coverfuse.data.systems import Lists, System
+from coverfuse.features.arrays import Representation
+from coverfuse.features.bags import Statistics
+from coverfuse.features.base import Modality, Scorer
+from coverfuse.features.collection import Collection
+from coverfuse.features.resources import Resources
+from coverfuse.indexing.index import Index
+from coverfuse.io.schema import HIDDEN, derived_column, feature_column, split_column
+from coverfuse.io.segments import Segment
+from coverfuse.runtime.workers import Threads
+
+_BLOCK_CELLS = 2_000_000  # of similarities at a time
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """Tracks as they come from extraction."""
+
+    tracks: pd.DataFrame
+    arrays: dict[str, Representation]  # by modality
+    offered: np.ndarray  # for each track, whether it is a candidate
+    skipped: dict[int, str]  # by position, why a file could not be read
+    given: Pairs | None = None  # the pairs to score, if another system listed them
+
+    @classmethod
+    def nothing(cls) -> "Extracted":
+        return cls(pd.DataFrame(columns=["id"], dtype="str"), {}, np.zeros(0, bool), {})
+
+    def queries(self) -> np.ndarray:
+        return np.flatnonzero(is_query(self.tracks)) if self.given is None else np.unique(self.given.queries)
+
+
+@dataclass(frozen=True)
+class View:
+    """The scorers of some of a catalogue's ``rows``. They know a track by its position among those."""
+
+    rows: np.ndarray
+    scorers: dict[str, list[Scorer]]  # by modality or outside system
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        return rows if len(self.rows) and self.rows[-1] == len(self.rows) - 1 else self.rows.searchsorted(rows)
+
+    def named_scorers(self) -> dict[str, Scorer]:
+        """Each by the column of its first feature."""
+        return {feature_column(name, s.features[0].name): s for name, own in self.scorers.items() for s in own}
+
+    def comparable(self) -> np.ndarray:
+        """For each position, whether any scorer can compare the track."""
+        present = [scorer.present for scorer in self.named_scorers().values()]
+        return np.any([np.zeros(len(self.rows), bool), *present], axis=0)
+
+
+class Catalogue:
+    """Tracks that are ready to be compared, each known by its row. It never changes, so threads may share it.
+
+    ``Pipeline.open`` and ``Pipeline.extract`` make one.
+
+    Attributes:
+        ids: Each row's id.
+        offered: For each row, whether it is a candidate.
+
+    Example:
+        >>> catalogue = coverfuse.Pipeline().open("demo/tracks.csv")
+        >>> catalogue.neighbours(np.array([0]), 5)
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        extracted: Extracted,
+        modalities: Sequence[Modality],
+        resources: Resources,
+        systems: Sequence[System] = (),
+    ):
+        self.index, self.extracted, self.modalities, self.resources = index, extracted, modalities, resources
+        self.systems = systems  # they know the extracted tracks only
+        self.indexed = index.segments.size
+        self.ids = pd.concat([index.segments.labels["id"], extracted.tracks["id"]], ignore_index=True)
+        self.offered = np.append(index.segments.live, extracted.offered)
+        self.resident = self._gather(np.arange(self.indexed, len(self)))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def tracks(self, rows: np.ndarray) -> pd.DataFrame:
+        """The table of these ``rows``, which are in order."""
+        saved, new = self._split(rows)
+        parts = [self.index.segments.tracks(saved)] if len(saved) else []
+        return pd.concat([*parts, self.extracted.tracks.iloc[new]], ignore_index=True)
+
+    def collection(self, modality: str, rows: np.ndarray, tracks: pd.DataFrame) -> Collection:
+        """These ``rows``, which are in order and have the table ``tracks``, as a ``modality`` sees them."""
+        saved, new = self._split(rows)
+        fresh = self.extracted.arrays.get(modality, {})
+        stored = [split_column(column) for column in self.index.segments.columns()]
+        arrays = {}
+        for name in dict.fromkeys([*fresh, *(name for owner, name in stored if owner == modality)]):
+            added = [fresh[name][row] if name in fresh else None for row in new.tolist()]
+            arrays[name] = self.index.segments.take(feature_column(modality, name), saved) + added
+        statistics = Statistics(np.zeros(len(rows), bool), dict(self.index.statistics))
+        return Collection(tracks.drop(columns=list(HIDDEN), errors="ignore"), self.resources, statistics, arrays)
+
+    def view(self, rows: np.ndarray) -> View:
+        """The scorers of at least these ``rows``."""
+        rows = np.unique(rows)
+        return self._gather(rows) if len(rows) and rows[0] < self.indexed else self.resident
+
+    def cohort_scores(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
+        """What the index has of a feature ``column``'s scores against the cohort, for the first of these ``rows``."""
+        return self.index.segments.take(derived_column(column, "cohort"), self._split(rows)[0])
+
+    def usable(self) -> np.ndarray:
+        """For each row: False if its file was skipped, and nothing else is left to compare it by."""
+        skipped = np.isin(np.arange(len(self.extracted.tracks)), list(self.extracted.skipped))
+        return np.append(np.ones(self.indexed, bool), self.resident.comparable() | ~skipped)
+
+    def neighbours(self, queries: np.ndarray, k: int) -> Pairs | None:
+        """Each of the ``queries`` with its ``k`` nearest candidates by every scorer; None if none can search."""
+        view = self.view(np.concatenate([queries, self.resident.rows]))
+        scorers = view.named_scorers()
+        found = [self._nearest(view, name, queries, round(k * scorer.reach)) for name, scorer in scorers.items()]
+        proposals = [pairs for pairs in found if pairs is not None]
+        return Pairs.union(proposals) if proposals else None
+
+    def _gather(self, rows: np.ndarray) -> View:
+        if not len(rows):
+            return View(rows, {})
+        tracks = self.tracks(rows)
+        found = {m.name: m.scorers(self.collection(m.name, rows, tracks)) for m in self.modalities}
+        found |= {system.name: [system] for system in self.systems}
+        present = {name: [scorer for scorer in scorers if scorer.present.any()] for name, scorers in found.items()}
+        return View(rows, {name: scorers for name, scorers in present.items() if scorers})
+
+    def _split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The index's rows, and the positions among the extracted tracks."""
+        saved, new = np.split(rows, [rows.searchsorted(self.indexed)])
+        return saved, new - self.indexed
+
+    def _nearest(self, view: View, name: str, queries: np.ndarray, count: int) -> Pairs | None:
+        scorer = view.named_scorers()[name]
+        if isinstance(scorer, Lists):
+            return scorer.listed[np.isin(scorer.listed.queries, queries) & self.offered[scorer.listed.candidates]]
+        queries = queries[scorer.present[view.positions(queries)]]
+        if not count or (len(queries) and scorer.search(view.positions(queries[:1])) is None):
+            return None
+        if len(view.rows) < len(self) and not scorer.search_arrays(view.positions(queries[:1])):
+            view = self.view(np.arange(len(self)))  # the index keeps nothing for it, so it must see every track
+        count, step, found = min(count, len(self)), max(1, _BLOCK_CELLS // len(self)), []
+        for block in (queries[start : start + step] for start in range(0, len(queries), step)):
+            similarity = self._similarity(view, name, block, count)
+            distance = np.where(self.offered & ~np.isnan(similarity), -similarity, np.inf)
+            distance[np.arange(len(block)), block] = np.inf
+            best = np.argpartition(distance, count - 1, axis=1)[:, :count]
+            known = np.take_along_axis(distance, best, 1) < np.inf
+            found.append(Pairs(np.repeat(block, count), best.ravel())[known.ravel()])
+        return Pairs.union(found)
+
+    def _similarity(self, view: View, name: str, queries: np.ndarray, count: int) -> np.ndarray:
+        """(queries, rows), with NaN for a track that is far or cannot be compared."""
+        scorer, positions = view.named_scorers()[name], view.positions(queries)
+        in_view = np.where(scorer.present, scorer.search(positions), np.nan)  # type: ignore[arg-type]
+        if len(view.rows) == len(self):
+            return in_view
+        similarity = np.full((len(queries), len(self)), np.nan, np.float32)
+        similarity[:, view.rows] = in_view
+        segments = self.index.segments
+        search = functools.partial(self._search_segment, scorer, name, positions, count)
+        parts = list(zip(segments.parts, segments.starts, strict=False))
+        for rows, found in Threads(self.resources.settings.jobs).map(search, parts, "searching"):
+            similarity[:, rows] = found
+        return similarity
+
+    def _search_segment(
+        self, scorer: Scorer, name: str, queries: np.ndarray, count: int, part: tuple[Segment, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        segment, start = part
+        saved = segment.searched(name)
+        rows = start + saved.pop("rows", np.zeros(0, int))
+        if not len(rows):
+            return rows, np.zeros((len(queries), 0))
+        wanted = count + 1 + int((~self.offered[rows]).sum())  # it may find itself, and replaced tracks
+        return rows, scorer.search_saved(queries, saved, len(rows), min(wanted, len(rows)))

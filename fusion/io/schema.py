@@ -1,0 +1,99 @@
+"""The columns of tracks, pair tables, candidates tables and runs. Each is declared here, once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TrackColumn:
+    """``content`` is what a modality may work from. ``longest`` limits text, in characters."""
+
+    name: str
+    kind: Literal["text", "file", "number", "flag"] = "text"
+    aliases: tuple[str, ...] = ()
+    content: bool = False
+    longest: int = 2_000
+
+
+TRACK_COLUMNS = (
+    TrackColumn("id", aliases=("track_id", "perf_id")),
+    TrackColumn("work", aliases=("work_id", "set_id", "clique", "clique_id")),
+    TrackColumn("dataset"),
+    TrackColumn("role"),
+    TrackColumn("audio", "file", aliases=("path", "file", "audio_path"), content=True),
+    TrackColumn("audio_rate", "number"),
+    TrackColumn("chroma", "file", content=True),
+    TrackColumn("chroma_rate", "number"),
+    TrackColumn("lyrics", content=True, longest=100_000),
+    TrackColumn("phonemes", content=True, longest=200_000),
+    TrackColumn("title", aliases=("perf_title",), content=True),
+    TrackColumn("video_title", content=True),
+    TrackColumn("artist", aliases=("performer", "perf_artist"), content=True),
+    TrackColumn("channel", content=True),
+    TrackColumn("description", content=True, longest=20_000),
+    TrackColumn("keywords", content=True, longest=20_000),
+    TrackColumn("language"),
+    TrackColumn("instrumental", "flag"),
+)
+CONTENT = tuple(column.name for column in TRACK_COLUMNS if column.content)
+FILES = tuple(column.name for column in TRACK_COLUMNS if column.kind == "file")  # a path, or an array in its place
+TITLES = ("title", "video_title")
+FINGERPRINT = "@fingerprint"  # of an indexed track's cells and files
+HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT)  # from modalities, so that no label can leak
+
+# A pair table's roles, and the names that other systems give them.
+SIDES = ("query", "candidate")
+PAIR_ROLES = (*SIDES, "label", "work", "rank", "score")
+PAIR_ALIASES = {
+    "query": "query_id queryid qid q reference reference_id reference_yt_id ref ref_id query_yt_id query_track "
+    "source src id1 id_1 id_a track1 track_1 track_a song1 song_a".split(),
+    "candidate": "candidate_id candidateid cand cand_id cid doc docno docid doc_id document candidate_yt_id yt_id "
+    "candidate_track target target_id dst id2 id_2 id_b track2 track_2 track_b song2 song_b reference "
+    "reference_id".split(),
+    "work": "work_id set_id clique clique_id group group_id query_work".split(),
+    "rank": ["position"],
+}
+
+# A candidates table has ``modality.feature`` columns. What is derived from a feature or a modality follows an ``@``.
+Derived = Literal["query", "candidate", "query_rank", "candidate_rank", "summary", "neighbours", "share", "cohort"]
+
+
+def feature_column(modality: str, feature: str) -> str:
+    return f"{modality}.{feature}"
+
+
+def derived_column(owner: str, kind: Derived) -> str:
+    """The column of this kind that belongs to a feature's column or to a modality."""
+    return f"{owner}@{kind}"
+
+
+def summary_column(modality: str) -> str:
+    return derived_column(modality, "summary")
+
+
+def is_derived(column: str) -> bool:
+    return "@" in column
+
+
+def is_feature(column: str) -> bool:
+    return "." in column and not is_derived(column)
+
+
+def split_column(column: str) -> tuple[str, str]:
+    """A column's modality and its feature, which is empty if it has none."""
+    modality, _, feature = column.partition("@")[0].partition(".")
+    return modality, feature
+
+
+def modality_of(column: str) -> str:
+    return split_column(column)[0]
+
+
+def features_of(columns: Iterable[str], modality: str | None = None) -> list[str]:
+    """The feature columns of a table, or those of one modality."""
+    return [column for column in columns if is_feature(column) and modality in (None, modality_of(column))]
+
+
+def modalities_of(columns: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(map(modality_of, features_of(columns))))

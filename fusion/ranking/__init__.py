@@ -1,0 +1,1 @@
+"""From features to one score: normalisation, unsupervised fusion, the ranker and its calibration."""

@@ -1,0 +1,188 @@
+"""The ranker: a scikit-learn style estimator on candidates tables, saved as LightGBM text and JSON."""
+
+import itertools
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from coverfuse.data.manifest import Manifest
+from coverfuse.data.migration import manifest_of_format_1
+from coverfuse.errors import InputError, first_line, some
+from coverfuse.eval.metrics import score_queries
+from coverfuse.features.arrays import digest
+from coverfuse.features.registry import BUILT_IN, find_modality
+from coverfuse.io.atomic import writing_model
+from coverfuse.io.schema import SIDES, features_of, modalities_of, modality_of
+from coverfuse.models.folders import read_card, write_card
+from coverfuse.models.lambdamart import TreeSettings, read_trees
+from coverfuse.ranking.calibration import Calibration
+from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.examples import Examples
+from coverfuse.ranking.learning import Fusion, cross_validate, learn
+from coverfuse.ranking.normalisation import normalised_by_lists
+from coverfuse.ranking.summary import with_summaries
+
+_TREES = "trees.txt"
+_SEARCHED = list(itertools.product((3, 7, 15), (0.05, 0.2)))  # leaves and learning rate
+
+
+class Ranker(BaseEstimator):
+    """LambdaMART over a table of ``query``, ``candidate`` and ``modality.feature`` columns.
+
+    Args:
+        trees: The most that early stopping may keep.
+        leaves: Of each tree.
+        learning_rate: Of boosting.
+        measure: What early stopping and the search watch: "map" or "ndcg".
+        search: Whether to choose ``leaves`` and ``learning_rate`` by cross-validation.
+        folds: The groups of works in that cross-validation.
+
+    Attributes:
+        report_: After ``train``, how it compares with simpler methods on held-out works.
+
+    Example:
+        >>> table = coverfuse.score("demo/tracks.csv")
+        >>> ranker = coverfuse.Ranker().fit(table, table["cover"], groups=table["work"])
+        >>> ranker.predict(table)
+    """
+
+    def __init__(
+        self,
+        *,
+        trees: int = TreeSettings.trees,
+        leaves: int = TreeSettings.leaves,
+        learning_rate: float = TreeSettings.learning_rate,
+        measure: str = "map",
+        search: bool = False,
+        folds: int = 5,
+    ):
+        self.trees, self.leaves, self.learning_rate = trees, leaves, learning_rate
+        self.measure, self.search, self.folds = measure, search, folds
+
+    def fit(self, X: pd.DataFrame, y: ArrayLike, groups: ArrayLike | None = None) -> "Ranker":
+        """Learn from the pairs ``X``, with ``y`` true for covers. ``groups`` is the query's work, or the query."""
+        if not np.isin(y, (0, 1)).all() or len(np.asarray(y)) != len(X):
+            raise InputError("y must be true or false for each pair; for graded labels, pass `labels >= N`")
+        manifest = _built_in(modalities_of(X))
+        table = with_summaries(_checked(X), manifest.features)
+        queries = pd.factorize(table["query"])[0]
+        works = pd.Series(np.asarray(table["query"] if groups is None else groups)).astype(str)
+        of_track = dict(zip(table["query"], works, strict=True))
+        # Shuffled within each list, in case the rows came with the covers first.
+        order = np.lexsort((np.random.default_rng(0).random(len(table)), queries))
+        grouped = pd.Categorical(works)
+        theirs = grouped.categories.get_indexer(table["candidate"].map(of_track))
+        examples = Examples(table, queries, np.asarray(y, bool), grouped, theirs)
+        return self.fit_examples(examples.take(order), manifest)
+
+    def fit_examples(self, examples: Examples, manifest: Manifest, size: int = 0) -> "Ranker":
+        """``fit``, for a study's ``examples``, scored as the ``manifest`` says in a catalogue of ``size``."""
+        if self.measure not in ("map", "ndcg") or self.folds < 2:
+            raise InputError("the measure must be map or ndcg, and there must be at least 2 folds")
+        modalities, covers = modalities_of(examples.table), np.bincount(examples.queries, examples.relevant).astype(int)
+        given = TreeSettings(self.trees, self.leaves, self.learning_rate, self.measure)
+        tried = [given, *(replace(given, leaves=a, learning_rate=b) for a, b in (_SEARCHED if self.search else []))]
+        held_out = {settings: cross_validate(examples, modalities, settings, self.folds) for settings in tried}
+        metrics = {s: score_queries(examples.queries, held_out[s], examples.relevant, covers) for s in tried}
+        self.settings_ = max(tried, key=lambda settings: metrics[settings][self.measure].mean())
+        self.held_out_scores_ = held_out[self.settings_]
+        self.calibration_ = Calibration.fit(self.held_out_scores_, examples.relevant, int((covers > 0).sum()), size)
+        hardest = examples.hardest(np.arange(len(examples.table)), evidence(examples.table, modalities).sum(1))
+        self.fusion_ = learn(examples.take(hardest), modalities, self.settings_)
+        self.features_ = features_of(examples.table)
+        self.manifest_ = manifest
+        self.signs_: dict[str, int] = {}  # of outside scores: -1 for a distance
+        self.trained_on_: dict[str, Any] = {}
+        self.report_ = pd.DataFrame()
+        return self
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        """A score for each pair of ``X``. A modality that the table lacks counts as missing."""
+        return self.fusion_.scores(self._known(X))
+
+    def predict_proba(self, X: pd.DataFrame, size: int = 0) -> np.ndarray:
+        """For each pair of ``X``, the probabilities of no cover and of a cover, among ``size`` tracks."""
+        probability = self.calibration_.probability(self.predict(X), size)
+        return np.column_stack([1 - probability, probability])
+
+    def explain(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Each modality's share of the score of each pair of ``X``. A row's shares add up to the score."""
+        return self.fusion_.shares(self._known(X))
+
+    def score(self, X: pd.DataFrame, y: ArrayLike) -> float:
+        """MAP over the queries of ``X``, where ``y`` is true for covers."""
+        queries, relevant = pd.factorize(X["query"])[0], np.asarray(y, bool)
+        covers = np.bincount(queries, relevant).astype(int)
+        return float(score_queries(queries, self.predict(X), relevant, covers)["map"].mean())
+
+    def _known(self, X: pd.DataFrame) -> pd.DataFrame:
+        if unknown := [name for name in features_of(X) if modality_of(name) not in self.fusion_.weights]:
+            raise InputError(f"the ranker was not trained on {some(unknown)}: drop those columns, or train anew")
+        return with_summaries(_checked(X), self.manifest_.features)
+
+    def save(self, folder: str | Path) -> None:
+        """Write it into ``folder``, in place of the ranker that is there."""
+        trees = self.fusion_.trees.model_to_string() if self.fusion_.trees else ""
+        with writing_model(Path(folder).expanduser(), "ranker") as staging:
+            (staging / _TREES).write_bytes(trees.encode())
+            write_card(
+                staging,
+                "ranker",
+                parameters=self.get_params(),
+                settings=asdict(self.settings_),
+                features=self.features_,
+                weights=self.fusion_.weights,
+                inputs=list(self.fusion_.inputs),
+                trees=digest(trees),
+                calibration=asdict(self.calibration_),
+                manifest=self.manifest_.to_json(),
+                signs=self.signs_,
+                report=self.report_.astype(object).where(self.report_.notna(), None).to_dict("records"),
+                trained_on=self.trained_on_,
+            )
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Ranker":
+        """The ranker that this or an earlier release saved in ``folder``."""
+        folder = Path(folder).expanduser()
+        card = read_card(folder, "ranker")
+        try:
+            trees = Path(folder, _TREES).read_text(encoding="utf-8")
+            if digest(trees) != card["trees"]:  # LightGBM may crash on a damaged file
+                raise ValueError(f"{_TREES} is not the file that was saved")
+            ranker = cls(**card["parameters"])
+            ranker.fusion_ = Fusion(card["weights"], card["inputs"], read_trees(trees))
+            ranker.settings_, ranker.calibration_ = TreeSettings(**card["settings"]), Calibration(**card["calibration"])
+            ranker.features_, ranker.signs_, ranker.manifest_ = card["features"], card["signs"], _manifest_in(card)
+            ranker.report_, ranker.trained_on_ = pd.DataFrame(card["report"]), card["trained_on"]
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{folder}: the ranker is damaged ({first_line(error)})") from error
+        return ranker
+
+
+def _checked(table: pd.DataFrame) -> pd.DataFrame:
+    if not set(SIDES) <= set(table) or not features_of(table):
+        raise InputError("a candidates table needs the columns query, candidate and at least one modality.feature")
+    return normalised_by_lists(table)
+
+
+def _built_in(modalities: list[str]) -> Manifest:
+    """What a bare table's scores depend on, as far as its columns tell."""
+    manifest = Manifest()
+    for modality in filter(None, (find_modality(name) for name in modalities if name in BUILT_IN)):
+        manifest |= Manifest.of(modality, {})
+    return manifest
+
+
+def _manifest_in(card: dict[str, Any]) -> Manifest:
+    if card["format"] > 1:
+        return Manifest.from_json(card["manifest"])
+    outside = modalities_of(card["signs"])
+    return manifest_of_format_1([name for name in card["weights"] if name not in outside], card["models"])

@@ -1,0 +1,1 @@
+"""The pipeline and its stages: extract, shortlist, score and rank."""

@@ -1,0 +1,213 @@
+"""The pipeline: tracks ─extract─▶ catalogue ─shortlist─▶ pairs ─score─▶ features ─ranker─▶ run."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from coverfuse.data.direction import orient_systems
+from coverfuse.data.identity import fingerprints
+from coverfuse.data.inputs import Inputs, read_inputs
+from coverfuse.data.manifest import Manifest
+from coverfuse.data.pairs import Pairs
+from coverfuse.data.queries import find_queries, is_candidate, is_query, read_queries
+from coverfuse.errors import InputError, some
+from coverfuse.indexing.catalogue import Catalogue, Extracted
+from coverfuse.indexing.index import Index
+from coverfuse.io.index_folder import is_index
+from coverfuse.io.schema import FINGERPRINT
+from coverfuse.io.tables import Source, as_path
+from coverfuse.io.tracks import load_tracks
+from coverfuse.retrieval import extraction, rankers, runs, upgrade
+from coverfuse.retrieval.indexer import Indexer
+from coverfuse.retrieval.rankers import RankerChoice
+from coverfuse.retrieval.requests import report_skipped
+from coverfuse.retrieval.runs import Listing, Top
+from coverfuse.retrieval.scoring import Scoring, features_in
+from coverfuse.retrieval.selection import Selection, model_options, select, select_indexed, with_models_of
+from coverfuse.retrieval.shortlist import DEPTH, check_pair_limit, depth_for, is_large, shortlist
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.store import Store
+from coverfuse.runtime.workers import resources_for
+
+if TYPE_CHECKING:
+    from coverfuse.ranking.ranker import Ranker
+
+_BATCH_PAIRS = 500_000
+_MOST_READ, _QUERIES_AT_ONCE = 10_000, 16  # a larger index is read for a few queries at a time
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """Finds covers. Make one, ``open`` a catalogue, and ``rank`` from any number of threads.
+
+    Its models are found once, and loaded when they are first needed. ``extract``, ``shortlist`` and ``score`` are
+    the stages, which know tracks by their row.
+
+    Args:
+        config: The options. Default: ``Config()``.
+        ranker: A ``Ranker``, its folder, or "untrained" for training-free fusion. Default: the bundled one.
+
+    Example:
+        >>> pipeline = coverfuse.Pipeline(coverfuse.Config(modalities="audio,phonemes"))
+        >>> catalogue = pipeline.open("demo/tracks.csv")
+        >>> run = pipeline.rank(catalogue, "demo/audio/00.flac", top=3)
+    """
+
+    def __init__(self, config: Config | None = None, ranker: RankerChoice = None):
+        self.config = config or Config()
+        self.resources = resources_for(self.config)
+        self._own_ranker, self._by_default = rankers.load_ranker(ranker), ranker is None
+        self._usual = list(self._own_ranker.fusion_.weights) if self._own_ranker else None
+
+    def open(self, tracks: Source) -> Catalogue:
+        """A catalogue for many queries: an index's folder, or any other ``tracks``, which are indexed in memory."""
+        if not (folder := as_path(tracks)) or not is_index(folder):
+            table = load_tracks(tracks)
+            table = table[is_candidate(table)].assign(**{FINGERPRINT: fingerprints(table, self.resources.cache)})
+            if self.config.scores:
+                raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
+            modalities, resources = select(table, [], self.config, self._usual).modalities, self.resources
+            index = Indexer(modalities, resources).build(table, model_options(self.config))
+        else:
+            index, source = Index.open(folder), str(folder)
+            modalities = select_indexed(index, source, self.config, self._usual)
+            resources = with_models_of(index, source, self.config, self.resources)
+            if upgrade.is_outdated(index, source, modalities, resources):
+                home = Store(self.config.store).folder / "indexes"
+                index = upgrade.upgraded_copy(index, source, modalities, resources, home)
+        self._check_ranker(Selection(modalities, []), index.manifest)
+        return Catalogue(index, Extracted.nothing(), modalities, resources)
+
+    def extract(self, tracks: Source | Inputs, *, depth: int | None = DEPTH, strict: bool = False) -> Catalogue:
+        """A catalogue for one job. Unlike ``open``, it prepares nothing that the job may not need.
+
+        Args:
+            tracks: Any tracks. Their rows in the catalogue are shuffled, so that no tie follows the labels.
+            depth: Of the shortlists that are to come.
+            strict: Whether a file that cannot be read is an error, and not a warning.
+        """
+        inputs = tracks if isinstance(tracks, Inputs) else read_inputs(self.config, tracks)
+        table, given = inputs.tracks, inputs.pairs
+        orient_systems(inputs.systems, inputs.labels, self.config, self._own_ranker.signs_ if self._own_ranker else {})
+        selection = select(table, inputs.systems, self.config, self._usual)
+        candidates = int(is_candidate(table).sum())
+        if given is None:
+            check_pair_limit(int(is_query(table).sum()), candidates, depth)
+        if inputs.proposer:
+            proposing = extraction.of_one_system(table, inputs.proposer, self.resources)
+            given = proposing.neighbours(np.flatnonzero(is_query(table)), depth or len(table))
+        large = depth is not None and given is None and is_large(candidates)
+        index = extraction.new_index(table, selection.modalities, self.resources, large=large)
+        self._check_ranker(selection, index.manifest)  # before the long wait
+        catalogue = extraction.extract(index, table, selection, self.resources, given=given)
+        report_skipped(catalogue.extracted.skipped, strict=strict)
+        return catalogue
+
+    def shortlist(self, catalogue: Catalogue, queries: np.ndarray, depth: int | None = DEPTH) -> Pairs:
+        """The pairs worth scoring for these rows (``queries``) of the ``catalogue``.
+
+        In a large one, each scorer proposes ``depth`` neighbours; None lists every pair. If another system's lists
+        came with the tracks, the pairs are those.
+        """
+        return shortlist(catalogue, queries, depth)
+
+    def score(self, catalogue: Catalogue, pairs: Pairs, *, neighbours: bool = True) -> Iterator[pd.DataFrame]:
+        """Candidates tables of ``pairs`` of the ``catalogue`` that are sorted by query, a batch of lists at a time.
+
+        ``neighbours`` also scores the candidates against each query's best matches, as a ranker wants.
+        """
+        if not len(pairs):
+            return
+        view = catalogue.view(np.append(pairs.rows(), catalogue.index.basis.cohort))
+        if not view.scorers:
+            raise InputError(f"no track has anything to compare by in {', '.join(catalogue.index.basis.modalities)}")
+        ranker, neighbours = self._ranker_for(catalogue), neighbours and catalogue.extracted.given is None
+        now = replace(catalogue.index.manifest, features=features_in(catalogue, view))
+        scoring = Scoring(catalogue, view, pairs.rows(), ranker.manifest_.applied_to(now) if ranker else {})
+        for batch in pairs.batches(_BATCH_PAIRS):
+            yield scoring.table(batch, neighbours=neighbours)
+
+    def rank(
+        self,
+        catalogue: Catalogue,
+        queries: Source | None = None,
+        *,
+        top: Top = 100,
+        precision: float | None = None,
+        explain: bool = False,
+    ) -> pd.DataFrame:
+        """The run of some queries in a catalogue, as ``coverfuse.rank`` returns it.
+
+        Args:
+            catalogue: From ``open`` or ``extract``.
+            queries: Any tracks, or a table of the catalogue's ids. Default: its own tracks.
+            top: How many candidates to keep for each query, or "all".
+            precision: Keep only the pairs that are sure enough for this precision.
+            explain: Add each modality's share of the score.
+        """
+        listing = Listing.parse(top, precision, explain)
+        ranker = self._ranker_for(catalogue)
+        if self._by_default and not ranker:
+            unknown = ", ".join(rankers.unknown_to_default(catalogue))
+            log.info("using training-free fusion, as the default ranker does not know %s", unknown)
+        if precision and not ranker:
+            raise InputError("a precision needs probabilities, which only a trained ranker gives")
+        catalogue, asked = self._with_queries(catalogue, queries)
+        parts = []
+        for pairs in self._shortlists(catalogue, np.sort(asked), depth_for(listing.top)):
+            seen = runs.seen_queries(catalogue, np.unique(pairs.queries), *([ranker.trained_on_] if ranker else []))
+            for table in self.score(catalogue, pairs, neighbours=ranker is not None):
+                parts.append(runs.make_run(catalogue, table, ranker, listing, seen))
+        if not parts:
+            raise InputError("ranking needs a query and at least one other track to compare it with")
+        run = pd.concat(parts, ignore_index=True)
+        if precision and len(unanswered := asked[~np.isin(asked, run["query"])]):
+            log.info(
+                "none found for %d of %d queries: %s", len(unanswered), len(asked), some(catalogue.ids[unanswered])
+            )
+        return runs.with_ids(run, catalogue, asked)
+
+    def _shortlists(self, catalogue: Catalogue, queries: np.ndarray, depth: int | None) -> Iterator[Pairs]:
+        if catalogue.extracted.given is None:
+            check_pair_limit(len(queries), int(catalogue.offered.sum()), depth)
+        step = _QUERIES_AT_ONCE if catalogue.indexed > _MOST_READ else max(1, len(queries))
+        for start in range(0, len(queries), step):
+            if len(pairs := self.shortlist(catalogue, queries[start : start + step], depth)):
+                yield pairs
+
+    def _with_queries(self, catalogue: Catalogue, queries: Source | None) -> tuple[Catalogue, np.ndarray]:
+        """The catalogue with the queries in it, and their rows in the user's order."""
+        segments, extracted = catalogue.index.segments, catalogue.extracted.tracks
+        if queries is None and len(extracted):
+            rows = catalogue.extracted.queries()
+            return catalogue, rows[np.argsort(extracted.index[rows])]
+        if queries is None:
+            return catalogue, np.flatnonzero(segments.live & is_query(segments.labels))
+        if len(extracted):
+            raise InputError("only a catalogue from `open` takes new queries")
+        table = read_queries(queries)
+        namesakes = segments.rows_with("id", table["id"])
+        indexed = segments.tracks(namesakes)
+        same = pd.Index(indexed[FINGERPRINT]).get_indexer(fingerprints(table, self.resources.cache))  # also for arrays
+        members = np.append(namesakes, -1)[np.maximum(same, find_queries(indexed, table))]
+        new = table[members < 0].assign(role="query")
+        if len(new):
+            selection = Selection(list(catalogue.modalities), [])
+            index = extraction.admit(catalogue.index, "the index", new, catalogue.modalities, catalogue.resources)
+            self._check_ranker(selection, index.manifest)
+            catalogue = extraction.extract(index, new, selection, catalogue.resources)
+            report_skipped(catalogue.extracted.skipped)
+        return catalogue, np.where(members >= 0, members, catalogue.indexed + np.cumsum(members < 0) - 1)
+
+    def _ranker_for(self, catalogue: Catalogue) -> "Ranker | None":
+        if not self._by_default:
+            return self._own_ranker
+        return None if rankers.unknown_to_default(catalogue) else rankers.default_ranker()
+
+    def _check_ranker(self, selection: Selection, manifest: Manifest) -> None:
+        if self._own_ranker:
+            rankers.check_fit(self._own_ranker, selection, manifest, chosen_by_user=self.config.modalities is not None)

@@ -1,0 +1,88 @@
+"""Answering the modalities' requests from the store, and reading each file once for what is missing."""
+
+import functools
+import logging
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from coverfuse.data.identity import filled_cells
+from coverfuse.errors import InputError, SkippedFileWarning, UnreadableFileError
+from coverfuse.features.arrays import Arrays, Representation, digest
+from coverfuse.features.collection import Recording, Request
+from coverfuse.features.resources import Resources, store_kind
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answers:
+    results: dict[str, list[Arrays | None]]  # by request
+    skipped: dict[int, str]  # by row, why a file could not be read
+
+    def arrays(self, requests: Sequence[Request]) -> Representation:
+        """These requests' results, as a ``Collection`` holds them."""
+        arrays: Representation = {}
+        for request in requests:
+            results = self.results.get(request.name, [])
+            for part in dict.fromkeys(part for result in results for part in result or ()):
+                arrays[f"{request.name}.{part}"] = [result.get(part) if result else None for result in results]
+        return arrays
+
+
+def answer_requests(tracks: pd.DataFrame, requests: Sequence[Request], resources: Resources) -> Answers:
+    requests = [request for request in requests if request.rows.any()]
+    cells, store = filled_cells(tracks) if requests else [], resources.cache
+    answers = Answers({request.name: [None] * len(tracks) for request in requests}, {})
+    missing: dict[int, dict[str, tuple[str, str]]] = defaultdict(dict)  # where each result is to be stored
+    for request in requests:
+        kind = store_kind(request.name, request.settings)
+        for row in request.rows.nonzero()[0].tolist():
+            source = cells[row][request.source]
+            try:
+                key = digest((store.content_digest(source), cells[row].get(request.hint or "")))
+            except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+                answers.skipped[row] = f"{source}: {error.strerror}"
+                continue
+            answers.results[request.name][row] = stored = store.get(kind, key)
+            if stored is None:
+                missing[row][request.name] = (kind, key)
+
+    if rows := sorted(missing):
+        log.info("extracting %d of %d tracks", len(rows), len(tracks))
+        work = functools.partial(_extract, {request.name: request.extract for request in requests})
+        wanted = [(cells[row], list(missing[row])) for row in rows]
+        for row, found in zip(rows, resources.workers.map(work, wanted, "extracting", network=True), strict=True):
+            for name, result in found.items():
+                if isinstance(result, str):
+                    answers.skipped[row] = result
+                else:
+                    store.put(*missing[row][name], result)
+                    answers.results[name][row] = result
+    return answers
+
+
+def _extract(
+    extractors: dict[str, Callable[[Recording], Arrays]], wanted: tuple[dict[str, Any], list[str]]
+) -> dict[str, Arrays | str]:
+    """For one track, each named request's result, or why its file cannot be read."""
+    track, names = wanted
+    recording = Recording(track, set(names))
+    found: dict[str, Arrays | str] = {}
+    for name in names:
+        try:
+            found[name] = extractors[name](recording)
+        except UnreadableFileError as error:
+            found[name] = str(error)
+    return found
+
+
+def report_skipped(skipped: dict[int, str], *, strict: bool = False) -> None:
+    for reason in skipped.values():
+        if strict:
+            raise InputError(reason)
+        warnings.warn(f"skipped {reason}", SkippedFileWarning, stacklevel=2)

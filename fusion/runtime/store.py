@@ -1,0 +1,56 @@
+"""Representations on disk, one file each, named by their input's content and their extractor's settings."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import xxhash
+from safetensors.numpy import load, save
+
+from coverfuse.features.arrays import Arrays, digest, pack_text, unpack_text
+from coverfuse.io.atomic import replacing
+
+
+class Store:
+    """An entry is a safetensors file's bytes and their 8-byte checksum. Any number of processes may share it."""
+
+    def __init__(self, folder: str | Path | None = None):
+        folder = folder or os.environ.get("COVERFUSE_STORE") or platformdirs.user_cache_dir("coverfuse")
+        self.folder = Path(folder).expanduser() / "v1"
+
+    def get(self, kind: str, key: str) -> Arrays | None:
+        """The entry, or None if it is absent or damaged."""
+        try:
+            data = self._path(kind, key).read_bytes()
+        except FileNotFoundError:
+            return None
+        return load(data[:-8]) if xxhash.xxh3_64_digest(data[:-8]) == data[-8:] else None
+
+    def put(self, kind: str, key: str, arrays: Arrays) -> None:
+        data = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+        with replacing(self._path(kind, key)) as path:
+            path.write_bytes(data + xxhash.xxh3_64_digest(data))
+
+    def file_digest(self, path: str | Path) -> str:
+        """The hash of a file's bytes. A large file is read again only once it has been touched."""
+        status = Path(path).stat()
+        if status.st_size < 1 << 18:
+            return _hash_file(path)
+        key = digest((str(Path(path).resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        if (known := self.get("files", key)) is None:
+            self.put("files", key, known := {"digest": pack_text(_hash_file(path))})
+        return unpack_text(known["digest"])
+
+    def content_digest(self, source: str | Path | np.ndarray) -> str:
+        """The hash of a file, or of an array given in its place."""
+        return digest(source) if isinstance(source, np.ndarray) else self.file_digest(source)
+
+    def _path(self, kind: str, key: str) -> Path:
+        return self.folder.joinpath(kind, key[:2], key)
+
+
+def _hash_file(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,122 @@
+"""Where work runs: on threads here, or on a Ray cluster. Both call the same functions."""
+
+import functools
+import logging
+import os
+import socket
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from coverfuse.errors import InputError, first_line
+from coverfuse.features.resources import Resources
+from coverfuse.runtime.config import Config
+from coverfuse.runtime.store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MOST_OPEN_FILES = 8  # each is held decoded in memory
+
+
+def resources_for(config: Config) -> Resources:
+    return Resources(
+        config, Store(config.store), Cluster(config.ray, config.device) if config.ray else Threads(config.jobs)
+    )
+
+
+class OneBlasThread:
+    """A context for when the threads are ours already. The limit is the process's, so the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.inside:
+                self.limits = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+            self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                self.limits.restore_original_limits()
+
+
+ONE_BLAS_THREAD = OneBlasThread()
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries(_modules: int) -> ThreadpoolController:
+    """Looking for them is slow, and only an import can bring a new one."""
+    return ThreadpoolController()
+
+
+class Threads:
+    """Our kernels, FFmpeg, rapidfuzz and torch all release the interpreter's lock."""
+
+    def __init__(self, jobs: int):
+        self.jobs = jobs
+
+    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
+        # Networks take turns, while at least one more thread decodes the next file.
+        pool = ThreadPoolExecutor(min(max(self.jobs, 2), _MOST_OPEN_FILES) if network else self.jobs)
+        try:
+            yield from _with_progress(pool.map(work, items), label, len(items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class Cluster:
+    """Ray runs a task again if its worker dies. Only this process writes to the store."""
+
+    def __init__(self, address: str, device: str):
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # it would upload the current folder
+        try:
+            import ray
+        except ImportError as error:
+            raise InputError("--ray needs Ray: install coverfuse with its `ray` extra") from error
+        try:
+            place = urlsplit(f"//{address.removeprefix('ray://')}")
+            if place.port:  # Ray itself would try for many minutes
+                socket.create_connection((place.hostname, place.port), timeout=10).close()
+            if not ray.is_initialized():
+                ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Ray cluster answers at {address}: {first_line(error)}") from error
+        self.ray, self.gpus = ray, int(device != "cpu" and "GPU" in ray.cluster_resources())
+        self.sent: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # a scorer travels once
+
+    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
+        return _with_progress(self._results(work, items, self.gpus * network), label, len(items))
+
+    def _results(self, work: Callable[[T], R], items: Sequence[T], gpus: int) -> Iterator[R]:
+        if items and work not in self.sent:
+            self.sent[work] = self.ray.put(work)
+        task: Any = self.ray.remote(num_gpus=gpus, max_calls=0)(_call)  # workers live on, with their models loaded
+        ahead = 4 * int(self.ray.cluster_resources().get("CPU", 1))
+        running: deque[Any] = deque()
+        for number, item in enumerate(items, 1):
+            running.append(task.remote(self.sent[work], item))
+            while len(running) > (ahead if number < len(items) else 0):
+                try:
+                    yield self.ray.get(running.popleft())
+                except InputError as error:  # Ray wraps it, with the worker's traceback for a message
+                    raise getattr(error, "cause", error) from None
+
+
+def _call(work: Callable[[T], R], item: T) -> R:
+    return work(item)
+
+
+def _with_progress(results: Iterable[R], label: str, count: int) -> Iterator[R]:
+    """A progress bar on a terminal, once the work takes a while."""
+    yield from tqdm(results, label, count, leave=False, disable=None, delay=1)

@@ -1,0 +1,1 @@
+"""Whisper: its files, its forward pass, and decoding."""
