@@ -5,27 +5,24 @@
 COVERFUSE_DATA names the folder of data sets.
 """
 
+import itertools
 import os
-import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import soundfile
 import typer
 from rapidfuzz import fuzz, process
 from sklearn.metrics import f1_score
 
 import coverfuse
-from coverfuse.eval.significance import compare_systems
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.io.schema import features_of
 from coverfuse.io.title_pairs import read_title_pairs, side_of
-from coverfuse.models.lambdamart import TreeSettings
-from coverfuse.ranking.learning import cross_validate
 from coverfuse.recipes.chroma_encoder import is_reported
-from coverfuse.recipes.default_ranker import study_of, swap_titles
+from coverfuse.recipes.hard_conditions import youtube_part
 
 DATA = Path(os.environ["COVERFUSE_DATA"])
 YOUTUBE = DATA / "youtube-covers/tracks.csv"
@@ -35,7 +32,7 @@ app = typer.Typer(add_completion=False)
 
 def show(runs, tracks=None, **options):
     results = coverfuse.evaluate(runs, tracks, **options)
-    columns = results.filter(regex="^(name|queries|map.*|mr1|recall.*|listed|seen.*)$").drop(
+    columns = results.filter(regex="^(name|queries|map.*|mr1|mrr|recall.*|listed|seen.*)$").drop(
         columns="map_change", errors="ignore"
     )
     print(columns.to_markdown(index=False, floatfmt=".3f"), end="\n\n", flush=True)
@@ -48,12 +45,9 @@ def by_feature(run):
 
 @app.command()
 def covers80():
-    """The default ranker, each modality, each feature, and a ranker trained without metadata."""
+    """The default ranker, each modality and each feature."""
     folder = DATA / "covers80"
     runs = {"default": coverfuse.rank(folder, top="all")}
-    runs["trained on youtube-covers"] = coverfuse.rank(
-        folder, ranker=coverfuse.train(YOUTUBE, modalities=SUNG), top="all"
-    )
     runs["training-free"] = coverfuse.rank(folder, ranker="untrained", top="all")
     runs |= {name: coverfuse.rank(folder, modalities=name, top="all") for name in SUNG.split(",")}
     runs |= by_feature(runs["default"])
@@ -63,23 +57,32 @@ def covers80():
 
 
 @app.command()
-def clips(seconds: int = 30):
-    """A clip from a seeded random place in each Covers80 track queries the other 159 tracks."""
+def clips(seconds: int = 20, talk: Path | None = None):
+    """A clip from a seeded random place in each list 2 song of Covers80 queries list 1, and again under ``talk``."""
     tracks, generator = coverfuse.load_tracks(DATA / "covers80"), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        queries = tracks[["id"]].assign(audio=[f"{folder}/{number}.flac" for number in tracks.index])
-        starts = {}
-        for name, source, clip in zip(tracks["id"], tracks["audio"], queries["audio"], strict=True):
-            samples = decode(source)
-            starts[name] = start = generator.integers(len(samples) - seconds * RATE)
-            soundfile.write(clip, samples[start : start + seconds * RATE].clip(-1, 1), RATE)
-        run = coverfuse.rank(tracks, queries=queries, top="all")
-    show({"clips": run}, tracks)  # a clip has its source's id, so that pair is not counted
-    own = run[run["query"] == run["candidate"]]
-    placed = (own["match_seconds"] - own["query"].map(starts) / RATE).abs() < 3
-    print(
-        f"its own recording is first for {(own['rank'] == 1).mean():.1%}, and placed within 3 s for {placed.mean():.1%}"
-    )
+    originals, asked = tracks[tracks["list"] == "1"], tracks[tracks["list"] == "2"]
+
+    def clip_of(samples):
+        return samples[generator.integers(len(samples) - seconds * RATE) :][: seconds * RATE]
+
+    clean = [clip_of(decode(file)) for file in asked["audio"]]
+    kinds = {"clean": clean}
+    if talk:
+        speech = decode(talk)
+        voices = [clip_of(speech) for _ in clean]
+        kinds["under equally loud speech"] = [c + v * c.std() / v.std() for c, v in zip(clean, voices, strict=True)]
+    queries = {name: asked[["id"]].assign(audio=audio, audio_rate=RATE) for name, audio in kinds.items()}
+    show({name: coverfuse.rank(originals, queries=own) for name, own in queries.items()}, tracks, subset="lists")
+
+
+@app.command()
+def sinhala():
+    """The verdicts on unrelated Sinhala songs: whole, and cut in halves."""
+    songs = [decode(file) for file in coverfuse.load_tracks(DATA / "sinhala-songs")["audio"]]
+    for name, parts in (("whole", 1), ("halves", 2)):
+        pieces = [(number, piece) for number, song in enumerate(songs) for piece in np.array_split(song, parts)]
+        pairs = [(a, b) for (ours, a), (theirs, b) in itertools.combinations(pieces, 2) if ours != theirs]
+        print(name, Counter(coverfuse.compare((a, RATE), (b, RATE))["verdict"][0] for a, b in pairs))
 
 
 @app.command()
@@ -108,6 +111,8 @@ def rerank():
     """The embedding's top 50 on youtube-covers, given as another system's list, reranked without metadata."""
     table = coverfuse.score(YOUTUBE, modalities="audio").rename(columns={"audio.embedding": "score"})
     listed = table.sort_values("score", ascending=False).groupby("query").head(50)
+    unseen = youtube_part(DATA, report=True)["id"]  # the default ranker was trained on the others
+    listed = listed[listed["query"].isin(unseen)]
     given = listed[["query", "candidate", "score"]]
     runs = {
         "the list": given,
@@ -119,33 +124,6 @@ def rerank():
     print(
         "share of the gap closed:", ((maps - maps.iloc[0]) / (maps.iloc[1] - maps.iloc[0])).iloc[2:].round(3).to_dict()
     )
-
-
-@app.command()
-def robustness():
-    """Cross-validated youtube-covers with spoiled titles or lyrics, and with half the queries' covers gone."""
-    tracks = coverfuse.load_tracks(YOUTUBE)
-    halved = tracks.assign(lyrics=tracks["lyrics"].sample(frac=0.5, random_state=0))
-    for name, spoiled, on, off in (
-        ("titles swapped", swap_titles(tracks, seed=1), f"{SUNG},metadata", SUNG),
-        ("half the lyrics removed", halved, SUNG, "audio"),
-    ):
-        found = study_of(spoiled, on)
-        scores = {m: cross_validate(found.examples, m.split(","), TreeSettings(), 5) for m in (on, off)}
-        results = compare_systems({m: found.metrics(s) for m, s in scores.items()}, pd.Series(found.labels.works))
-        print(name, results[["name", "map", "map_low", "map_high"]].to_markdown(index=False, floatfmt=".3f"), sep="\n")
-
-    found = study_of(tracks, SUNG)
-    examples, sure = found.examples, np.zeros(len(found.examples.table), bool)
-    for training, test in examples.split(5):
-        ranker = coverfuse.Ranker().fit_examples(
-            examples.take(training), found.manifest, len(np.unique(examples.queries[training]))
-        )
-        sure[test] = ranker.predict_proba(examples.table.iloc[test], found.labels.size)[:, 1] >= 0.9
-    bereft = np.random.default_rng(0).random(len(tracks)) < 0.5
-    kept = ~(examples.relevant & bereft[examples.queries])
-    hits = (sure & examples.relevant)[kept].sum()
-    print(f"p >= 0.9: precision {hits / sure[kept].sum():.3f}, recall {hits / examples.relevant[kept].sum():.3f}")
 
 
 def _title_runs(tracks, titles, pairs):

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -71,14 +72,20 @@ def whisper():
 
     from coverfuse.features.decoding import RATE, decode
     from coverfuse.features.speech.recogniser import WhisperRecogniser
+    from coverfuse.models import cores
     from coverfuse.models.hub import BUNDLED, locate
     from coverfuse.models.whisper.files import read_whisper
 
-    base, files = locate("openai/whisper-base"), SONGS[:3]
+    base, files = locate("openai/whisper-base"), SONGS[:4]
     recogniser = WhisperRecogniser(base, BUNDLED / "phones-base", "cpu")
-    phones, words = (
-        seconds(lambda w=w: [recogniser.listen(decode(f), words=w) for f in files], 2) for w in (False, True)
-    )
+    audio, pool = [decode(file) for file in files], ThreadPoolExecutor(torch.get_num_threads())
+
+    def hear(songs, words):
+        with cores.busy():
+            return recogniser.transcripts([recogniser.listen(samples, words=words) for samples in songs])
+
+    shares = [audio[worker :: torch.get_num_threads()] for worker in range(torch.get_num_threads())]
+    phones, words = (seconds(lambda w=w: list(pool.map(hear, shares, itertools.repeat(w))), 2) for w in (False, True))
     with tempfile.TemporaryDirectory() as folder:
         dims, network = read_whisper(base)
         torch.save({"dims": dataclasses.asdict(dims), "model_state_dict": network.state_dict()}, f"{folder}/base.pt")
@@ -86,7 +93,7 @@ def whisper():
         converter = ctranslate2.converters.TransformersConverter(str(base), copy_files=["tokenizer.json"])
         converted = converter.convert(f"{folder}/ct2", quantization="int8")
         model = faster_whisper.WhisperModel(converted, "cpu", compute_type="int8", cpu_threads=torch.get_num_threads())
-    batched, audio = faster_whisper.BatchedInferencePipeline(model), [decode(file) for file in files]
+    batched = faster_whisper.BatchedInferencePipeline(model)
 
     def faster(samples):
         # Its voice detector drops singing, so it is given every window, and decodes greedily as we do.
@@ -96,9 +103,21 @@ def whisper():
 
     torch.manual_seed(0)
     theirs = seconds(lambda: [reference.transcribe(samples, fp16=False) for samples in audio], 1)
-    print(f"{sum(map(len, audio)) / RATE:.0f} s of songs; the peers' times leave out decoding the files")
+    print(f"{sum(map(len, audio)) / RATE:.0f} s of songs; all times leave out decoding the files")
     report("to phones", phones, openai_whisper=theirs)
     report("to transcript", words, openai_whisper=theirs, faster_whisper=seconds(lambda: list(map(faster, audio)), 1))
+
+
+def extract():
+    """From an empty store, beside the release whose interpreter COVERFUSE_EARLIER names."""
+
+    def cold(python):
+        with tempfile.TemporaryDirectory() as store:
+            command = [python, "-m", "coverfuse", "extract", DATA / "web-covers", "--store", store]
+            subprocess.run(command, check=True, capture_output=True, cwd=store)
+
+    earlier = seconds(lambda: cold(os.environ["COVERFUSE_EARLIER"]), 1)
+    report("extract web-covers", seconds(lambda: cold(sys.executable), 1), earlier_release=earlier)
 
 
 def _synthetic_run(queries, depth):
@@ -143,6 +162,6 @@ def commands():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (alignment, chroma, whisper, metrics, commands)}
+    jobs = {job.__name__: job for job in (alignment, chroma, whisper, extract, metrics, commands)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()

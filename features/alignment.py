@@ -51,3 +51,11 @@ def align(gains: np.ndarray, lookup: np.ndarray, gap: int) -> tuple[int, int, in
                 kept[j] = row[j]
     last_column = max(0, int(np.argmax(kept)) - MARGIN)
     return best, last_row, last_column
+
+
+@kernel
+def find_passage(gains: np.ndarray, lookup: np.ndarray, gap: int) -> tuple[int, int, int, int]:
+    """The best path's first and last row, and its first and last column. Its start is its end when run backwards."""
+    _, last_row, last_column = align(gains, lookup, gap)
+    _, rows, columns = align(gains[:, last_column::-1].copy(), lookup[last_row::-1].copy(), gap)
+    return last_row - rows, last_row, last_column - columns, last_column

@@ -26,11 +26,14 @@ def unpack_text(array: np.ndarray | None) -> str:
 
 
 def presence(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
-    return np.array([array is not None and len(array) > 0 for array in arrays], bool)
+    return lengths(arrays) > 0
 
 
 def join_ragged(arrays: Sequence[np.ndarray | None]) -> tuple[np.ndarray, np.ndarray]:
     """Arrays end to end, as kernels take them, and where each starts (with the end of the last)."""
     filled = [array for array in arrays if array is not None and len(array)]
-    starts = np.cumsum([0, *(0 if array is None else len(array) for array in arrays)])
-    return np.concatenate(filled or [np.zeros(0)]), starts
+    return np.concatenate(filled or [np.zeros(0)]), np.append(0, lengths(arrays).cumsum())
+
+
+def lengths(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
+    return np.array([0 if array is None else len(array) for array in arrays], int)

@@ -49,6 +49,18 @@ def look_up(bag: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return values
 
 
+def weighted_bag(keys: np.ndarray, rarities: np.ndarray | float = 1.0) -> np.ndarray | None:
+    """Damped counts, times each key's rarity, scaled to length 1; None if there are no keys.
+
+    A rarity that is known beforehand makes a pair score the same in any collection, unlike ``tf_idf``.
+    """
+    distinct, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+    weights = (1 + np.log(counts)) * np.broadcast_to(rarities, keys.shape)[firsts]
+    bag = np.empty(len(distinct), BAG)
+    bag["key"], bag["value"] = distinct, weights / max(np.linalg.norm(weights), 1e-9)
+    return bag if len(bag) else None
+
+
 def tf_idf(bags: Sequence[np.ndarray], statistics: Statistics, name: str) -> list[np.ndarray | None]:
     """Bags of counts, damped, weighted by the terms' rarity and scaled to length 1. An empty one becomes None."""
     joined, lengths = np.concatenate(bags), np.array([len(bag) for bag in bags])

@@ -24,7 +24,7 @@ class Feature:
     Attributes:
         name: The column is called ``modality.name``.
         weight: Its say in the modality's summary.
-        typical: The mean and deviation of non-covers, for a collection of too few tracks to tell them.
+        typical: The mean and deviation of non-covers. Without them, scores mean something only beside other tracks'.
         cost: A "slow" feature is computed, in a large catalogue, only for the pairs that the others rank highest.
             A "costly" one always is, and it must have ``typical`` values.
 
@@ -47,6 +47,7 @@ class Scorer(ABC):
         symmetric: Whether swapping query and candidate leaves the scores as they are.
         clips: If it can ``locate``: for each track, whether it is a short clip.
         reach: How many neighbours it proposes, relative to other scorers.
+        amounts: For each track, how much there is to judge by, such as its number of words.
 
     Example:
         >>> class SameYear(coverfuse.Scorer):
@@ -62,6 +63,7 @@ class Scorer(ABC):
     symmetric = True
     clips: np.ndarray | None = None
     reach = 1.0
+    amounts: np.ndarray | None = None
 
     @abstractmethod
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -78,6 +80,17 @@ class Scorer(ABC):
     def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
         """``search`` of ``queries`` among ``size`` ``saved`` tracks. All but the nearest ``count`` may be NaN."""
         raise NotImplementedError
+
+    def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
+        """For each pair of ``queries`` and ``candidates``, a figure that grows with what strangers would score.
+
+        It may tell, for one, how alike their languages are. Our features' nulls are fitted on it and on ``amounts``.
+        """
+        return None
+
+    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
+        """(pairs, 2, 2): where the best match starts and ends in ``queries`` and ``candidates``, as shares of each."""
+        return None
 
     def locate(self, query: int, candidate: int) -> float:
         """The second of the ``candidate`` at which the start of the ``query`` lines up, or NaN."""
@@ -98,6 +111,7 @@ class Modality(ABC):
         version: Raise it when its arrays or scores change their meaning. Older rankers and indexes are then refused.
         oldest_version: Unless they have at least this version: such rankers still fit, and ``upgrade`` converts arrays.
         add_ons: The roles in ``models`` that bring features of their own.
+        hears_any_sound: Whether a track in which it finds nothing is silent, and so a cover of nothing.
 
     Example:
         >>> class Year(coverfuse.Modality):
@@ -112,6 +126,7 @@ class Modality(ABC):
     version = 1
     oldest_version: int | None = None
     add_ons: tuple[str, ...] = ()
+    hears_any_sound = False
 
     def models(self, collection: Collection) -> dict[str, Model]:
         """By role, the models that this ``collection`` needs. A ranker or index made with others is refused."""

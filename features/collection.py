@@ -52,6 +52,7 @@ class Request:
         extract: From a ``Recording`` to named arrays. It must be picklable, to run on a cluster.
         source: The column that holds the file.
         hint: A column whose value also decides the result.
+        finish: For work that is faster in batches: from what ``extract`` gave for several tracks to their arrays.
 
     Example:
         >>> coverfuse.Request("loudness", 1, collection.has("audio"), loudness)
@@ -60,9 +61,10 @@ class Request:
     name: str
     settings: Any
     rows: np.ndarray
-    extract: Callable[[Recording], Arrays]
+    extract: Callable[[Recording], Any]
     source: str = "audio"
     hint: str | None = None
+    finish: Callable[[list[Any]], list[Arrays]] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Audio files to mono samples, through the FFmpeg that PyAV brings."""
 
 import array
+import io
 import itertools
+import mmap
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,11 +18,15 @@ RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every mo
 LONGEST_HOURS = 4
 _BLOCK = 1 << 17  # samples
 # Named containers only: FFmpeg would also follow a playlist that is dressed up as audio.
-_CONTAINERS = {"format_whitelist": "wav,w64,aiff,flac,mp3,aac,mov,ogg,matroska,asf", "protocol_whitelist": "file"}
+_FORMATS = "wav w64 aiff caf au flac wv ape tta mp3 aac loas ac3 eac3 dts amr mov ogg matroska asf avi flv mpeg mpegts"
+_CONTAINERS = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "file"}
+_OGG_PAGE, _OGG_FIRST_PAGE = b"OggS\0", b"OggS\0\2" + bytes(8)
 
 
-def open_audio(path: str | Path) -> av.container.InputContainer:
-    return av.open(str(Path(path).absolute()), container_options=_CONTAINERS, metadata_errors="replace")
+def open_audio(source: str | Path | io.BytesIO) -> av.container.InputContainer:
+    """The content tells the container, whatever the file is called."""
+    file = source if isinstance(source, io.BytesIO) else str(Path(source).absolute())
+    return av.open(file, "r", container_options=_CONTAINERS, metadata_errors="replace")
 
 
 def read_tags(path: str | Path) -> dict[str, str]:
@@ -36,25 +43,40 @@ def decode(path: str | Path) -> np.ndarray:
     """The first audio stream as mono float32 at ``RATE``."""
     samples = array.array("f")  # grows in place, so a long recording is never held twice
     try:
-        with open_audio(path) as container:
-            if not container.streams.audio:
-                raise UnreadableFileError(f"{path}: there is no audio in it")
-            for piece in _mono_pieces(container):
-                samples.frombytes(np.nan_to_num(piece, copy=False, posinf=0, neginf=0).tobytes())
-                if max(len(samples) / RATE, (container.duration or 0) / av.time_base) > LONGEST_HOURS * 3600:
-                    raise UnreadableFileError(f"{path}: longer than the limit of {LONGEST_HOURS} hours; split it")
-    except av.FFmpegError as error:
+        for link in _links(path):
+            with open_audio(link) as container:
+                stated = len(samples) / RATE + (container.duration or 0) / av.time_base
+                for piece in _mono_pieces(container) if container.streams.audio else ():
+                    samples.frombytes(piece.tobytes())
+                    if max(len(samples) / RATE, stated) > LONGEST_HOURS * 3600:
+                        raise UnreadableFileError(f"{path}: longer than the limit of {LONGEST_HOURS} hours; split it")
+    except (av.FFmpegError, OSError) as error:
         raise UnreadableFileError(f"{path}: cannot be read as audio ({error.strerror})") from error
     if not samples:
         raise UnreadableFileError(f"{path}: there is no audio in it")
     return np.frombuffer(samples, np.float32)
 
 
+def _links(path: str | Path) -> Iterator[str | Path | io.BytesIO]:
+    """The file; or each link of a chained Ogg, as a radio stream is saved. FFmpeg stops where the format changes."""
+    with Path(path).open("rb") as file:
+        if file.read(len(_OGG_PAGE)) != _OGG_PAGE:
+            yield path
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            firsts = [match.start() for match in re.finditer(_OGG_FIRST_PAGE, data)]
+            # Streams that play together, such as sound and pictures, have their first pages in a row.
+            starts = [now for before, now in itertools.pairwise(firsts) if data.find(_OGG_PAGE, before + 1) < now]
+            links = itertools.pairwise([0, *starts, len(data)])
+            yield from (io.BytesIO(data[start:end]) for start, end in links) if starts else [path]
+
+
 def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:
     for (rate, _, _), blocks in itertools.groupby(_blocks(container), _form):
         converter, resampler = av.AudioResampler("flt"), soxr.ResampleStream(rate, RATE, 1)
+        mix_down = _MixDown()
         for block in itertools.chain.from_iterable(map(converter.resample, blocks)):
-            mono = _mix_down(block.to_ndarray().reshape(-1, block.layout.nb_channels))
+            mono = mix_down(block.to_ndarray().reshape(-1, block.layout.nb_channels))
             yield mono if rate == RATE else resampler.resample_chunk(mono)
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
@@ -97,12 +119,26 @@ def from_waveform(samples: object, rate: float) -> np.ndarray:
     channels = given.reshape(len(given), -1) if len(given) >= given.shape[-1] else given.T
     if len(channels) > LONGEST_HOURS * 3600 * rate:
         raise UnreadableFileError(f"a waveform is longer than the limit of {LONGEST_HOURS} hours; split it")
-    mono = np.nan_to_num(_mix_down(channels.astype(np.float32)), copy=False, posinf=0, neginf=0)
+    mono = _MixDown()(channels.astype(np.float32))
     if given.dtype.kind != "f":  # as in WAV files: unsigned samples are centred on half their range
         mono = mono / np.float32(2 ** (8 * given.itemsize - 1)) - (given.dtype.kind == "u")
     return mono if rate == RATE else soxr.resample(mono, rate, RATE)
 
 
-def _mix_down(samples: np.ndarray) -> np.ndarray:
-    channels = samples.shape[1]
-    return samples[:, 0] if channels == 1 else samples @ np.full(channels, 1 / channels, np.float32)
+class _MixDown:
+    """The mean of the channels, block by block. One that has run against the first so far is turned over.
+
+    Else a miswired channel would cancel whatever is in the middle, which is the voice.
+    """
+
+    def __init__(self) -> None:
+        self.agreement: np.ndarray | float = 0
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        if not np.isfinite(samples.sum()):
+            samples = np.nan_to_num(samples, posinf=0, neginf=0)
+        if samples.shape[1] == 1:
+            return samples[:, 0]
+        some = samples[::7]
+        self.agreement = self.agreement + (some[:, 0] - some[:, 0].mean()) @ some
+        return samples @ (np.where(self.agreement < 0, -1, 1) / samples.shape[1]).astype(np.float32)

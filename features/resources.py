@@ -13,7 +13,7 @@ from coverfuse.models.hub import BUNDLED, locate, portable_name, settings_files,
 
 T = TypeVar("T")
 R = TypeVar("R")
-NETWORK = threading.Lock()  # held while a network runs, since one already uses every core
+NETWORK = threading.Lock()  # held while a network runs that uses every core, or is not safe in threads
 BUNDLED_PREFIX = "bundled:"
 _BATCH = 256  # texts or chroma arrays
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from rapidfuzz import process
 
-from coverfuse.features.arrays import Arrays, presence
+from coverfuse.features.arrays import Arrays, join_ragged, lengths, presence
 from coverfuse.features.bags import Postings, as_matrix
 from coverfuse.features.base import Feature, Scorer
+
+_BLOCK_CELLS = 4_000_000  # of cosines at a time
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -21,6 +23,30 @@ def stack_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
     """One unit row for each track, flattened; zeros if it has none."""
     blank = np.zeros(next((vector.size for vector in vectors if vector is not None), 1), np.float32)
     return unit_rows(np.stack([blank if vector is None else vector.ravel() for vector in vectors]))
+
+
+class Composition:
+    """Each track's shares of some symbols. Tracks of one language, or of few symbols, match more by chance."""
+
+    def __init__(self, sequences: Sequence[np.ndarray | None], symbols: int):
+        joined, starts = join_ragged(sequences)
+        owners = np.repeat(np.arange(len(sequences)), np.diff(starts))
+        counts = np.bincount(owners * symbols + joined.astype(int) % symbols, minlength=len(sequences) * symbols)
+        smoothed = counts.reshape(-1, symbols).astype(np.float32) + np.float32(1 / symbols)
+        self.shares = smoothed / smoothed.sum(1, keepdims=True)
+
+    def __call__(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The log of the chance that a symbol of the one is a symbol of the other (Karlin and Altschul 1990)."""
+        return np.log(np.einsum("pd,pd->p", self.shares[queries], self.shares[candidates]))
+
+
+def judged_by(scorers: list[Scorer], amounts: np.ndarray, composition: Composition | None = None) -> list[Scorer]:
+    """The scorers, knowing what their scores by chance depend on."""
+    for scorer in scorers:
+        scorer.amounts = amounts
+        if composition:
+            scorer.chance = composition  # type: ignore[method-assign]
+    return scorers
 
 
 class Dense(Scorer):
@@ -104,17 +130,25 @@ class MaxMean(Dense):
     def __init__(self, feature: Feature, segments: Sequence[np.ndarray | None]):
         self.features, self.present = (feature,), presence(segments)
         self.segments = [np.zeros((0, 0)) if track is None else unit_rows(track) for track in segments]
-        self.vectors = stack_vectors([track.mean(0) if len(track) else None for track in self.segments])
+        means = [track.mean(0) if len(track) else None for track in self.segments]
+        self.vectors, self.lengths = stack_vectors(means), lengths(self.segments)
+        self.norms = np.array([0 if mean is None else np.linalg.norm(mean) for mean in means], np.float32)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         scores = np.empty((len(queries), 1), np.float32)
         order = np.argsort(queries, kind="stable")
-        for pairs in np.split(order, np.flatnonzero(np.diff(queries[order])) + 1):
+        blocks = np.cumsum((self.lengths[queries] * self.lengths[candidates])[order]) // _BLOCK_CELLS
+        for pairs in np.split(order, np.flatnonzero(np.diff(queries[order]) | np.diff(blocks)) + 1):
             others = [self.segments[candidate] for candidate in candidates[pairs]]
             cosines = self.segments[queries[pairs[0]]] @ np.concatenate(others).T
             starts = np.cumsum([0, *map(len, others[:-1])])
             scores[pairs, 0] = np.maximum.reduceat(cosines, starts, axis=1).mean(0)
         return scores
+
+    def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The mean cosine of all their segments, which is high for any two tracks of one unusual kind."""
+        cosines = np.einsum("pd,pd->p", self.vectors[queries], self.vectors[candidates])
+        return cosines * self.norms[queries] * self.norms[candidates]
 
 
 def _as_bytes(vectors: np.ndarray) -> np.ndarray:

@@ -3,6 +3,18 @@
 import torch
 
 from coverfuse.errors import InputError, first_line
+from coverfuse.models import cores
+
+_THREADS = torch.get_num_threads()
+# Once glibc has freed a block this large, it keeps smaller ones for reuse, and a network is spared their page faults.
+torch.empty(31 << 20, dtype=torch.uint8)
+
+
+def share_cores() -> None:
+    """Have torch use this thread's share of the cores, until the thread is no longer ``cores.busy``."""
+    count = cores.share(_THREADS, lambda: torch.set_num_threads(_THREADS))
+    if count and count != torch.get_num_threads():
+        torch.set_num_threads(count)
 
 
 def pick_device(name: str = "auto") -> torch.device:

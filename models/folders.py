@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,13 +59,14 @@ def save_weights(network: "nn.Module", folder: Path) -> None:
     (folder / WEIGHTS).write_bytes(save({name: w.cpu().contiguous() for name, w in weights.items()}))
 
 
-def load_weights(network: "nn.Module", folder: Path) -> None:
-    """Fill the network from the folder, and put it in evaluation mode."""
+def load_weights(network: "nn.Module", folder: Path, convert: Callable[[str, Any], Any] | None = None) -> None:
+    """Fill the network from the folder, and put it in evaluation mode. ``convert`` takes a name and its weight."""
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
     try:
-        network.load_state_dict(load_file(folder / WEIGHTS))
+        weights = load_file(folder / WEIGHTS)
+        network.load_state_dict({name: convert(name, w) for name, w in weights.items()} if convert else weights)
     except (OSError, RuntimeError, SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS} cannot be loaded: {first_line(error)}") from error
     network.eval()

@@ -18,10 +18,11 @@ _FEWEST_TREES = 10
 class Lists:
     """Labelled candidate lists, end to end."""
 
-    inputs: np.ndarray  # (pairs, inputs); more is more alike, and NaN is missing
+    inputs: np.ndarray  # (pairs, inputs); NaN is missing
     relevant: np.ndarray
     sizes: np.ndarray  # of the lists, in order
     start: np.ndarray  # the score that the trees add to
+    rising: list[bool] | None = None  # for each input, whether more is more alike; by default, for all
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = No
         "lambda_l2": 10.0,
         "feature_fraction": 0.5,
         "max_bin": 31,
-        "monotone_constraints": [1] * lists.inputs.shape[1],
+        "monotone_constraints": list(map(int, lists.rising or [True] * lists.inputs.shape[1])),
         "deterministic": True,
         "force_col_wise": True,
         "num_threads": 1 if lists.inputs.size < 2e7 else 0,
@@ -77,7 +78,7 @@ def _lightgbm() -> Any:
     return lightgbm
 
 
-def fit_weights(lists: Lists) -> np.ndarray:
+def fit_weights(lists: Lists, usual: np.ndarray) -> np.ndarray:
     """Non-negative weights of the inputs that make each cover likely against its list's other candidates."""
     from scipy.optimize import minimize
 
@@ -93,8 +94,7 @@ def fit_weights(lists: Lists) -> np.ndarray:
         totals = np.add.reduceat(rivals, starts)[owners[covers]] + odds[covers]
         pulls = np.add.reduceat(rivals[:, None] * inputs, starts)[owners[covers]] + odds[covers, None] * inputs[covers]
         gradient = shares @ (pulls / totals[:, None] - inputs[covers])
-        # A weak pull towards equal weights settles them where the data cannot.
-        return shares @ np.log(totals / odds[covers]) + ((weights - 1) ** 2).sum(), gradient + 2 * (weights - 1)
+        # A weak pull towards the ``usual`` weights settles them where the data cannot.
+        return shares @ np.log(totals / odds[covers]) + ((weights - usual) ** 2).sum(), gradient + 2 * (weights - usual)
 
-    width = inputs.shape[1]
-    return np.asarray(minimize(loss, np.ones(width), jac=True, bounds=[(0, None)] * width).x)
+    return np.asarray(minimize(loss, usual, jac=True, bounds=[(0, None)] * len(usual)).x)

@@ -1,4 +1,4 @@
-"""Layers that the chroma encoder and the phone head share.
+"""Layers of our own networks.
 
 Tensors are (batch, channels, rows, time) in channels-last memory, the layout that CPUs convolve fastest.
 """
@@ -8,13 +8,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class TimeConv(nn.Module):
-    """A convolution along time, the same for every row. Its weight is a matrix, as Muon needs."""
+class Matrix(nn.Module):
+    """A layer whose weight is one matrix, as Muon needs."""
+
+    def __init__(self, outputs: int, inputs: int):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) / inputs**0.5)
+
+
+class TimeConv(Matrix):
+    """A convolution along time, the same for every row."""
 
     def __init__(self, inputs: int, outputs: int, width: int = 1, *, stride: int = 1, dilation: int = 1):
-        super().__init__()
+        super().__init__(outputs, width * inputs)
         self.width, self.stride, self.dilation = width, stride, dilation
-        self.weight = nn.Parameter(torch.randn(outputs, width * inputs) / (width * inputs) ** 0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.weight.view(len(self.weight), 1, self.width, -1).permute(0, 3, 1, 2)

@@ -21,12 +21,12 @@ def tone(hertz, seconds=3, rate=16000):
     return (0.3 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)).astype(np.float32)
 
 
-def encode(path, codec, rate, channels, tags=None):
+def encode(path, codec, rate, channels, tags=None, hertz=440):
     with av.open(str(path), "w") as container:
         container.metadata.update(tags or {})
         layout = {1: "mono", 2: "stereo", 6: "5.1"}[channels]
         stream = container.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
-        frame = av.AudioFrame.from_ndarray(np.tile(tone(440, rate=rate), (channels, 1)), "fltp", layout)
+        frame = av.AudioFrame.from_ndarray(np.tile(tone(hertz, rate=rate), (channels, 1)), "fltp", layout)
         frame.sample_rate = rate
         container.mux([*stream.encode(frame), *stream.encode(None)])
 
@@ -142,3 +142,34 @@ def test_joined_files_of_different_rates_decode_whole(tmp_path):
     samples = decoding.decode(tmp_path / "both.mp3")
     assert len(samples) / RATE == pytest.approx(10, abs=0.3)
     assert [np.abs(np.fft.rfft(samples[s * RATE :][:RATE])).argmax() for s in (1, 8)] == [440, 440]
+
+
+def peaks(samples):
+    return [np.abs(np.fft.rfft(samples[start:][:RATE])).argmax() for start in (RATE // 2, -RATE * 3 // 2)]
+
+
+@pytest.mark.parametrize("second", [("vorbis", 22050, 2), ("libopus", 48000, 1), ("vorbis", 44100, 2)])
+def test_chained_ogg_decodes_whole(tmp_path, second):
+    encode(tmp_path / "a.ogg", "vorbis", 44100, 2)
+    encode(tmp_path / "b.ogg", *second, hertz=660)
+    (tmp_path / "both.ogg").write_bytes((tmp_path / "a.ogg").read_bytes() + (tmp_path / "b.ogg").read_bytes())
+    samples = decoding.decode(tmp_path / "both.ogg")
+    assert len(samples) / RATE == pytest.approx(6, abs=0.2)
+    assert peaks(samples) == [440, 660]
+
+
+@pytest.mark.parametrize(
+    ("ending", "codec"), [("ts", "aac"), ("flv", "aac"), ("mpg", "mp2"), ("caf", "pcm_s16le"), ("avi", "libmp3lame")]
+)
+def test_a_mislabelled_container_decodes(tmp_path, ending, codec):
+    encode(tmp_path / f"a.{ending}", codec, 44100, 2)
+    assert peaks(decoding.decode((tmp_path / f"a.{ending}").rename(tmp_path / "a.mp4"))) == [440, 440]
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (-1, 1)])
+def test_an_inverted_channel_changes_nothing(tmp_path, signs):
+    voice, left, right = perform(SONGS[0], 0)[: 10 * RATE], tone(220, 10), tone(330, 10)
+    stereo = np.c_[voice + left / 9, voice + right / 9] / 2
+    soundfile.write(tmp_path / "miswired.wav", stereo * signs, RATE, "FLOAT")
+    for samples in (decoding.decode(tmp_path / "miswired.wav"), decoding.from_waveform(stereo * signs, RATE)):
+        np.testing.assert_allclose(samples * signs[0], stereo.mean(1), atol=1e-6)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-import torch
 from conftest import cli, make_tracks
 
 import coverfuse
@@ -98,18 +97,8 @@ def test_three_hours_take_little_more_memory_than_their_samples(songs, tmp_path,
         for hour in range(3):
             file.write(np.zeros(3600 * RATE - len(song) * (hour == 2), np.int16))
         file.write(song)
-    # Whisper sees every window, but the one real pass over silence is reused, which saves minutes.
-    encode, batches, passes = Whisper.encode, [], {}
-
-    def encode_once(whisper, windows):
-        batches.append(len(windows))
-        parts = [
-            encode(whisper, [w]) if w.any() else passes.get(0) or passes.setdefault(0, encode(whisper, [w]))
-            for w in windows
-        ]
-        return type(parts[0])(*(torch.cat(tensors) for tensors in zip(*(vars(p).values() for p in parts), strict=True)))
-
-    monkeypatch.setattr(Whisper, "encode", encode_once)
+    encode, heard = Whisper.encode, []
+    monkeypatch.setattr(Whisper, "encode", lambda *given: heard.append(1) or encode(*given))
     tracks = pd.DataFrame({"id": ["concert", "cover", "other"]})
     tracks["audio"] = [tmp_path / "concert.flac", songs / "work0/take1.flac", songs / "work1/take1.flac"]
     coverfuse.rank(tracks[1:], modalities="audio,phonemes")
@@ -118,5 +107,5 @@ def test_three_hours_take_little_more_memory_than_their_samples(songs, tmp_path,
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.3 * 3 * 3600 * RATE * 4
-    assert max(batches) <= 32 and sum(batches) >= 400
+    assert len(heard) < 10  # silence costs nothing
     assert run["candidate"][0] == "cover"

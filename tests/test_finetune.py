@@ -16,6 +16,7 @@ from test_phonemes import tiny_phoneme_model
 import coverfuse
 from coverfuse import InputError
 from coverfuse.features.metadata.cross_encoder import record
+from coverfuse.finetuning.sung_windows import cut_windows
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models.layers import TimeConv
@@ -101,6 +102,16 @@ def test_a_pretrained_wav2vec2_needs_no_vocabulary(karaoke, tmp_path):
     result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=1, recogniser=base)
     assert result["error_rate_before"][0] == 1
     assert "tʃ" in json.loads((tmp_path / "tuned/vocab.json").read_bytes())
+
+
+def test_talk_is_marked_apart_from_singing(karaoke, tmp_path):
+    rows = [(0, 2, "la lune"), (3, 5, "[speech]"), (6, 8, "[Speech] bonsoir")]
+    lines = pd.DataFrame(rows, columns=["start", "end", "text"]).assign(
+        audio=str(karaoke / "0.flac"), language="fr", digest="a"
+    )
+    window = cut_windows(lines, tmp_path, lambda samples: samples[:1])[0]
+    assert [len(phones) for *_, phones in window.lines] == [5, 6]
+    assert window.voices(np.array([1, 2.5, 4, 7])).tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 1], [0, 1, 0]]
 
 
 def test_a_chroma_encoder_learns(tmp_path):

@@ -131,13 +131,6 @@ def test_a_query_with_no_cover_finds_none(caplog):
     assert (run["query"].str[:3] == run["candidate"].str[:3]).mean() >= 0.9
 
 
-def test_probabilities_fall_as_the_catalogue_grows(ranker):
-    scores = np.array([-ranker.calibration_.intercept / ranker.calibration_.slope])
-    small, usual, large = (ranker.calibration_.probability(scores, size)[0] for size in (10, 41, 10_000))
-    assert small > usual == pytest.approx(0.5)
-    assert large < 0.01
-
-
 def test_the_ranker_is_an_estimator_on_plain_tables():
     generator = np.random.default_rng(0)
     table = pd.DataFrame({"query": np.repeat(np.arange(30), 20), "candidate": np.arange(600) + 100})
@@ -159,7 +152,7 @@ def test_train_says_when_a_baseline_wins(caplog):
     assert f"the ranker loses to {report['name'][report['map'].idxmax()]}" in caplog.text
 
 
-def test_features_absent_from_its_training_move_the_default_ranker(songs, monkeypatch):
+def test_heard_features_move_the_default_ranker(songs, monkeypatch):
     from coverfuse.features import scorers
 
     heard = coverfuse.extract(songs, modalities="lyrics")

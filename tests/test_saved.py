@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import make_tracks, pair_scores
+from conftest import make_chroma, make_tracks, pair_scores
+from safetensors.numpy import load_file, save_file
 
 import coverfuse
 from coverfuse import Feature, InputError, Ranker
 from coverfuse.features.phonemes import modality as phonemes
 from coverfuse.features.scorers import Cosine
+from coverfuse.models.chroma_encoder import embed, load_encoder
+from coverfuse.models.hub import BUNDLED
 from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
@@ -135,3 +138,24 @@ def test_another_version_of_a_modality_is_refused_unless_it_upgrades(tracks, tmp
             coverfuse.rank(source, queries=query, modalities=Roots(), **options)
     indexed, direct = (coverfuse.rank(s, queries=query, modalities=UpgradedRoots()) for s in (tmp_path, tracks))
     assert pair_scores(indexed).to_numpy() == pytest.approx(pair_scores(direct).to_numpy(), abs=1e-4)
+
+
+def test_an_old_chroma_encoder_computes_what_it_did():
+    saved = load_file(SAVED / "chroma-1/expected.safetensors")
+    (found,) = embed(load_encoder(SAVED / "chroma-1", "cpu"), [make_chroma(0, 0)])
+    assert (found["whole"].astype(float) * saved["whole"]).sum() > 0.995
+    assert np.corrcoef(found["local"].ravel(), saved["local"].ravel())[0, 1] > 0.995
+
+
+def test_an_old_phone_head_still_hears(tmp_path):
+    """Of format 1's shape, made from today's weights."""
+    card = json.loads((BUNDLED / "phones-base/model.json").read_bytes())
+    weights = {
+        name: w for name, w in load_file(BUNDLED / "phones-base/model.safetensors").items() if "blocks.4" not in name
+    }
+    save_file(weights | {name: weights[name][:-1] for name in ("bias", "leave.weight")}, tmp_path / "model.safetensors")
+    (tmp_path / "model.json").write_text(
+        json.dumps({name: card[name] for name in ("kind", "whisper", "encoder")} | {"format": 1})
+    )
+    heard = coverfuse.extract((perform(SONGS[0], 1), 16000), modalities="phonemes", models=tmp_path)
+    assert heard["has_phonemes"][0]

@@ -6,7 +6,7 @@ import pytest
 from conftest import WORDS, pair_scores
 
 import coverfuse
-from coverfuse.features.lyrics.cleaning import clean_lyrics, join_windows, words_of
+from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, join_windows, words_of
 from coverfuse.features.metadata.titles import fold
 
 
@@ -108,3 +108,26 @@ def test_a_rippers_placeholder_is_no_title():
     titles = ["Track 04", "track4", "07", "Untitled", "1979", "Song 2", "Tracks of My Tears"]
     found = coverfuse.extract(pd.DataFrame({"id": titles, "title": titles}))
     assert found["has_metadata"].tolist() == [False] * 4 + [True] * 3
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "sanda eliya galana mal wessa adare",
+        "सन्द एलिय गलना मल वेस्स आदरे",
+        "சந்த எலிய கலனா மல் வெஸ்ஸ ஆதரே",
+        "سند الیا گلنا مل وسا ادری",
+        "サンダ エリヤ ガラナ マル ウェサ アダレ",
+    ],
+)
+def test_one_lyric_meets_itself_in_any_script(spelling):
+    lyrics = ["සඳ එළිය ගලනා මල් වැස්ස ආදරේ", spelling, "පුංචි කුරුල්ලෝ ගී කියනා උදෑසන හිරු නැගේ"]
+    run = coverfuse.rank(pd.DataFrame({"id": ["sinhala", "cover", "other"], "lyrics": lyrics}), modalities="lyrics")
+    assert run["candidate"][0] == "cover"
+    assert run["lyrics.romanised"][:2].tolist() == pytest.approx([1, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("loop", ["ලා", "nelun, ", "මල් වැස්ස ", "and the long road goes on " * 4 + "for ever "])
+def test_a_transcript_never_loops(loop):
+    text = clean_transcript("these are the first words " + loop * 30)
+    assert 1 <= text.count(loop.split()[-1]) <= 2

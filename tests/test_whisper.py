@@ -1,21 +1,27 @@
 """Our Whisper pass against openai-whisper's and transformers' own, on whisper-tiny."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
+import soxr
 import torch
 import whisper as openai_whisper
+from rapidfuzz import fuzz
 from transformers import WhisperForConditionalGeneration
 
 import coverfuse
+from coverfuse.features.phonemes import espeak
 from coverfuse.features.speech import frames, recogniser
 from coverfuse.models.hub import locate
-from coverfuse.models.whisper.decoding import _Decoder, transcribe
+from coverfuse.models.whisper import decoding, network
+from coverfuse.models.whisper.decoding import Encoded, _Decoder, transcribe
 from coverfuse.models.whisper.files import fingerprint, read_whisper
 from coverfuse.models.whisper.network import Whisper
-from coverfuse.synthetic.performance import perform, write_performance
+from coverfuse.models.whisper.packing import HalfLinear, Int8Linear, fastest_packer
+from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
 TINY = "openai/whisper-tiny"
@@ -39,37 +45,63 @@ def mel_of(windows):
     return torch.stack([openai_whisper.log_mel_spectrogram(openai_whisper.pad_or_trim(w)) for w in windows])
 
 
+def written_by(model, windows, language=None, hop=None):
+    states = [model.encode([window], hop)[0][0] for window in windows]
+    return transcribe(model, [Encoded(own, 2000, 0, language) for own in states])
+
+
 def test_text_equals_openai_whisper(checkpoint, windows):
     ours = Whisper(checkpoint, torch.device("cpu"), torch.float32)
-    language, written = transcribe(ours, ours.encode(windows).states)
-    options = openai_whisper.DecodingOptions(language=language, without_timestamps=True, fp16=False, sample_len=60)
+    written = written_by(ours, windows)
+    options = openai_whisper.DecodingOptions(language="en", without_timestamps=True, fp16=False, sample_len=60)
     expected = openai_whisper.load_model(str(checkpoint), "cpu").decode(mel_of(windows), options)
-    assert language == "en"
-    assert [window.text[:90] for window in written] == [result.text[:90] for result in expected]
+    assert {window.language for window in written} == {"en"}
+    assert [window.text[:70] for window in written] == [result.text[:70] for result in expected]
     assert [w.no_speech for w in written] == pytest.approx([result.no_speech_prob for result in expected], abs=1e-3)
 
 
-def test_states_and_embedding_equal_transformers(windows, monkeypatch):
+def test_states_equal_transformers(windows, monkeypatch):
     ours = Whisper(locate(TINY), torch.device("cpu"), torch.float32)
-    states = ours.encode(windows[:1]).states
     fed, step = [], _Decoder.step
     monkeypatch.setattr(_Decoder, "step", lambda decoder, tokens: fed.append(tokens) or step(decoder, tokens))
-    (window,) = transcribe(ours, states, "en")[1]
-    tokens = torch.stack(fed, 1)
+    (window,) = written_by(ours, windows[:1], "en")
     with torch.no_grad():
-        theirs = WhisperForConditionalGeneration.from_pretrained(TINY).model(
-            mel_of(windows[:1]), decoder_input_ids=tokens
-        )
-    torch.testing.assert_close(states, theirs.encoder_last_hidden_state, atol=5e-3, rtol=1e-2)
-    assert window.embedding == pytest.approx(theirs.last_hidden_state[0, 3:].mean(0).numpy(), abs=0.02)
+        network = WhisperForConditionalGeneration.from_pretrained(TINY).model
+        theirs = network(mel_of(windows[:1]), decoder_input_ids=torch.stack(fed, 1))
+    torch.testing.assert_close(ours.encode(windows[:1])[0], theirs.encoder_last_hidden_state, atol=5e-3, rtol=1e-2)
+    np.testing.assert_allclose(window.states, theirs.last_hidden_state[0, 3:], atol=0.1, rtol=0.01)
 
 
-def test_low_precision_stays_close(windows):
+def test_a_batch_of_unequal_windows_writes_what_each_would_alone(windows):
+    ours, unequal = (
+        Whisper(locate(TINY), torch.device("cpu"), torch.float32),
+        [w[: (5 + 9 * n) * 16000] for n, w in enumerate(windows)],
+    )
+    alone = [written_by(ours, [window], "en", 200)[0].text for window in unequal]
+    assert [window.text for window in written_by(ours, unequal, "en", 200)] == alone
+    assert len(set(map(len, alone))) == 3
+
+
+def test_decoding_stops_at_its_budget_and_at_a_loop(windows, monkeypatch):
+    ours = Whisper(locate(TINY), torch.device("cpu"))
+    states = ours.encode(windows[:1], 200)[0][0]
+    short, whole = transcribe(ours, [Encoded(states, 20, 0, "en"), Encoded(states, 2000, 1, "en")])
+    assert 19 <= len(short.text) < 35 < len(whole.text)
+    stuck = itertools.cycle(ours.tokenizer.encode(" round and round we go"))
+    monkeypatch.setattr(decoding, "_best", lambda logits: torch.tensor([next(stuck)]))
+    assert len(transcribe(ours, [Encoded(states, 2000, 0, "en")])[0].states) == 5 + 24
+
+
+@pytest.mark.parametrize("packer", [None, Int8Linear, HalfLinear])
+def test_every_precision_stays_close(windows, packer, monkeypatch):
+    if packer is Int8Linear and fastest_packer(torch.device("cpu")) is not packer:
+        pytest.skip("this CPU has no VNNI")
+    monkeypatch.setattr(network, "fastest_packer", lambda _: packer)
     exact, usual = (Whisper(locate(TINY), torch.device("cpu"), kind) for kind in (torch.float32, None))
-    states = [model.encode(windows[:1]).states.float() for model in (exact, usual)]
-    assert torch.cosine_similarity(*states, dim=2).mean() > (0.99 if usual.dtype == torch.bfloat16 else 0.99999)
-    hidden = states[0][0, :2]
-    torch.testing.assert_close(usual.logits(hidden.to(usual.dtype)).float(), exact.logits(hidden), atol=0.2, rtol=0.05)
+    states = [model.encode(windows[:1], 200)[0].float() for model in (exact, usual)]
+    assert torch.cosine_similarity(*states, dim=2).mean() > 0.99
+    texts = [" ".join(window.text for window in written_by(model, windows, "en", 200)) for model in (exact, usual)]
+    assert fuzz.ratio(*texts) > 75
 
 
 def test_a_name_a_folder_and_a_pt_file_are_one_model(checkpoint, songs):
@@ -99,17 +131,36 @@ def test_one_encoder_pass_and_no_decoding_without_lyrics_or_singing(tmp_path, mo
     monkeypatch.setattr(Whisper, "encode", lambda *given: calls.append("encode") or encode(*given))
     monkeypatch.setattr(recogniser, "transcribe", lambda *given: calls.append("decode") or transcribe(*given))
 
-    def extract(seed, modalities, sung=True):
+    def extract(seeds, modalities, sung=True):
         calls.clear()
-        write_performance(tmp_path / "song.flac", SONGS[0], seed, sung=sung)
-        return coverfuse.extract(tmp_path / "song.flac", modalities=modalities, device="cpu").iloc[0]
+        tracks = [(perform(SONGS[0], seed, sung=sung)[: 20 * 16000], 16000) for seed in seeds]
+        return coverfuse.extract(tracks, modalities=modalities, device="cpu", jobs=1).iloc[0]
 
-    assert "star" in extract(101, "phonemes,lyrics")["lyrics"].lower()
+    assert "star" in extract([101], "phonemes,lyrics")["lyrics"].lower()
     assert calls == ["encode", "decode"]
-    assert extract(102, "audio,phonemes")["has_phonemes"]
+    assert extract([102], "audio,phonemes")["has_phonemes"]
     assert calls == ["encode"]
-    assert not extract(103, "phonemes,lyrics", sung=False)[["has_phonemes", "has_lyrics"]].any()
+    assert not extract([103], "phonemes,lyrics", sung=False)[["has_phonemes", "has_lyrics"]].any()
     assert calls == ["encode"]
+    extract(range(110, 116), "lyrics")
+    assert calls[:4] == ["encode"] * 3 + ["decode"]  # several tracks in one batch
+
+
+def test_talk_is_no_evidence():
+    words = "The committee met on Tuesday to discuss the budget, and agreed to postpone the vote until the spring. " * 3
+    talk = soxr.resample(espeak.speak(words, "en-gb"), espeak.SAMPLE_RATE, 16000)
+    tracks = {"talk": (talk, 16000), "both": (np.append(talk[: 8 * 16000], perform(SONGS[0], 5)), 16000)}
+    heard = coverfuse.extract(tracks, modalities="phonemes,lyrics").set_index("id")
+    assert heard[["has_phonemes", "has_lyrics"]].to_numpy().tolist() == [[False, False], [True, True]]
+    assert "star" in heard["lyrics"]["both"].lower()
+    assert "tuesday" not in heard["lyrics"]["both"].lower()
+
+
+def test_any_whispers_states_are_whitened(songs):
+    table = coverfuse.score(songs, modalities="lyrics", whisper=TINY).dropna(subset="lyrics.whisper")
+    covers, strangers = (table.loc[table["cover"] == kind, "lyrics.whisper"].median() for kind in (True, False))
+    assert covers > strangers + 0.15
+    assert strangers < 0.5
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from coverfuse.features.alignment import align, kernel
+from coverfuse.features.alignment import align, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.audio.chroma import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
@@ -17,7 +17,7 @@ from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.scorers import Dense, stack_vectors
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
-_LIKE = 0.2  # the cosine above which two learned frames add to a path
+_LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
 
 
 class LearnedMatch(Dense):
@@ -45,6 +45,11 @@ class LearnedMatch(Dense):
         shift, _ = _oti(self.whole[query], self.whole[candidate])
         ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
         return _cosines(ours, theirs, shift)
+
+    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        found = [_learned_passage(self._learned_cosines(*pair)) for pair in zip(queries, candidates, strict=True)]
+        frames = np.diff(self.local[1])[np.c_[queries, candidates]]
+        return (np.reshape(found, (-1, 2, 2)) + np.array([0, 1])) / frames[..., None]
 
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
         return {"alignment": self._learned_cosines(query, candidate)}
@@ -150,5 +155,14 @@ def _max_mean(cosines: np.ndarray) -> float:
 
 @kernel
 def _learned_path(cosines: np.ndarray) -> tuple[int, int, int]:
-    gains = ((cosines - float32(_LIKE)) * float32(64)).astype(np.int16)
-    return align(gains, np.arange(len(gains)), 2)
+    return align(_gains(cosines), np.arange(len(cosines)), _GAP)
+
+
+@kernel
+def _learned_passage(cosines: np.ndarray) -> tuple[int, int, int, int]:
+    return find_passage(_gains(cosines), np.arange(len(cosines)), _GAP)
+
+
+@kernel
+def _gains(cosines: np.ndarray) -> np.ndarray:
+    return ((cosines - float32(_LIKE)) * float32(64)).astype(np.int16)

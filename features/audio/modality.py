@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coverfuse.features.arrays import Arrays, Representation, presence
+from coverfuse.features.arrays import Arrays, Representation, lengths, presence
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.resources import NETWORK, Model
@@ -13,14 +13,10 @@ from coverfuse.features.resources import NETWORK, Model
 if TYPE_CHECKING:
     from coverfuse.models.chroma_encoder import ChromaEncoder
 
-LEARNED = (
-    Feature("embedding", 0.5, (0.17, 0.08)),
-    Feature("maxmean", 1.0, (0.32, 0.035)),
-    Feature("learned_qmax", 3.0, (0.115, 0.035)),
-)
-ALIGNED = (Feature("qmax", 1.5, (0.4, 0.08), "slow"), Feature("dmax", 0.25, (0.62, 0.1), "slow"))
+LEARNED = (Feature("embedding", 1.0), Feature("maxmean", 1.0), Feature("learned_qmax", 3.0))
+ALIGNED = (Feature("qmax", 1.5, cost="slow"), Feature("dmax", 0.25, cost="slow"))
 XCOVER = Feature("xcover", 2.0)
-_CHROMA_VERSION = 1
+_READING_VERSION, _CHROMA_VERSION = 1, 2  # of how chroma is read, and of how audio becomes it
 _SHORTEST = 10  # frames with sound; fewer cannot be aligned
 
 
@@ -28,7 +24,9 @@ class Audio(Modality):
     name = "audio"
     columns = ("audio", "chroma")
     features = (*LEARNED, *ALIGNED, XCOVER)
+    version, oldest_version = 2, 1
     add_ons = ("xcover",)
+    hears_any_sound = True
 
     def models(self, collection: Collection) -> dict[str, Model]:
         models = {"encoder": _encoder(collection)}
@@ -55,18 +53,19 @@ class Audio(Modality):
         if not presence(collection.array("chroma")).any():
             return []
         from coverfuse.features.audio.matching import ChromaAlignment, LearnedMatch
-        from coverfuse.features.scorers import MaxMean
+        from coverfuse.features.scorers import MaxMean, judged_by
 
         learned = LearnedMatch(LEARNED, collection.array("whole"), collection.array("local"))
         aligned = ChromaAlignment(ALIGNED, collection.array("chroma"), learned.whole)
-        return [learned, aligned, MaxMean(XCOVER, collection.array("xcover"))]
+        frames = lengths(collection.array("chroma"))
+        return [*judged_by([learned, aligned], frames), MaxMean(XCOVER, collection.array("xcover"))]
 
 
 def chroma_requests(collection: Collection) -> list[Request]:
     """Chroma from the user's files where there are any, and else from audio."""
     supplied = collection.has("chroma")
     return [
-        Request("supplied-chroma", _CHROMA_VERSION, supplied, _read, source="chroma", hint="chroma_rate"),
+        Request("supplied-chroma", _READING_VERSION, supplied, _read, source="chroma", hint="chroma_rate"),
         Request("chroma", _CHROMA_VERSION, collection.has("audio") & ~supplied, _compute),
     ]
 

@@ -38,7 +38,7 @@ def chunk_inputs(model: XCover, chunk: np.ndarray) -> tuple[Tensor | None, Tenso
         magnitudes = cqt(chunk, hop=hop, lowest=_C1, octaves=7, bins_per_octave=12).T
         spectrum = torch.from_numpy(np.log1p(10 * magnitudes / (magnitudes.max() + 1e-9)))
     if model.lyrics is not None:
-        states = model.lyrics.whisper.encode([chunk]).states[0].half().cpu()
+        states = model.lyrics.whisper.encode([chunk])[0][0].half().cpu()
     return spectrum, states
 
 

@@ -28,6 +28,7 @@ _STOCK_SENTENCE = regex.compile(
     r"|sottotitoli|suscr[ií]bete|gracias por ver|субтитр|продолжение следует|υπότιτλοι|altyazı|字 幕"
     r"|ご 視 聴|시청해).{0,60}"
 )
+_LONG_LOOP = regex.compile(r"(.{2,200}?)\1{2,}")
 _FILLERS = set("oh ooh o ah aah uh yeah yes hey la na da mm mmm hmm whoa you i so the okay ok no thank".split())
 
 
@@ -47,8 +48,8 @@ def clean_lyrics(text: str) -> str:
 
 
 def clean_transcript(text: str) -> str:
-    """Like ``clean_lyrics``, but a few stray words count as nothing."""
-    text = clean_lyrics(text)
+    """Like ``clean_lyrics``, but stricter on loops, and a few stray words count as nothing."""
+    text = clean_lyrics(_LONG_LOOP.sub(r"\1\1", text.replace("\ufffd", "")))  # the mark of a character cut in two
     return text if len(set(words_of(text))) >= _LEAST_WORDS else ""
 
 

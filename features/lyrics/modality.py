@@ -3,31 +3,33 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.arrays import Representation, pack_text, unpack_text
-from coverfuse.features.bags import Statistics, bag_of, keys_of, tf_idf
+from coverfuse.features.arrays import Representation, lengths, pack_text, unpack_text
+from coverfuse.features.bags import keys_of, weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.cleaning import clean_lyrics, words_of
+from coverfuse.features.lyrics.romanising import runs_of, skeleton
+from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_states
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Cosine, MaxMean, Strings, TfIdf
+from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, judged_by
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.features.speech.requests import may_have_singing, speech_models
 from coverfuse.models.hub import SENTENCE_MODEL
 
-TFIDF = Feature("tfidf", 2.0, (0.085, 0.025))
-LEVENSHTEIN = Feature("levenshtein", 0.3, (0.27, 0.04))
-WER = Feature("wer", 0.5, (0.06, 0.02))
-SBERT = Feature("sbert", 0.3, (0.45, 0.12))
-WHISPER = Feature("whisper", 0.5, (0.75, 0.06))
+TFIDF, ROMANISED = Feature("tfidf", 2.0), Feature("romanised", 1.0)
+LEVENSHTEIN, WER = Feature("levenshtein", 0.3), Feature("wer", 0.5)
+SBERT, WHISPER = Feature("sbert", 0.3), Feature("whisper", 1.0)
 HEAD = Feature("head", 0.3)
 
 
 class Lyrics(Modality):
     name = "lyrics"
     columns = ("audio", "lyrics")
-    features = (TFIDF, LEVENSHTEIN, WER, SBERT, WHISPER, HEAD)
+    features = (TFIDF, LEVENSHTEIN, WER, ROMANISED, SBERT, WHISPER, HEAD)
+    version, oldest_version = 2, 1
     add_ons = ("head",)
 
     def models(self, collection: Collection) -> dict[str, Model]:
@@ -46,18 +48,28 @@ class Lyrics(Modality):
 
     def represent(self, collection: Collection) -> Representation:
         texts = lyrics_of(collection)
-        return represent_words(texts, collection.statistics) | {
+        return represent_words(texts) | {
             "text": list(map(pack_text, texts)),
             "meaning": sentence_vectors(collection.resources, SENTENCE_MODEL, texts),
-            "windows": collection.parts("transcript", "windows"),
+            "windows": whitened_states(collection, collection.parts("transcript", "states")),
         }
 
+    def upgrade(self, collection: Collection, version: int) -> Representation:
+        if version == self.version:
+            return collection.arrays
+        letters, windows = collection.array("letters"), collection.array("windows")
+        words = represent_words(list(map(unpack_text, letters)))
+        return collection.arrays | words | {"text": letters, "windows": whitened_states(collection, windows)}
+
     def scorers(self, collection: Collection) -> list[Scorer]:
-        meaning = collection.array("meaning")
+        meaning, windows = collection.array("meaning"), collection.array("windows")
+        consonants = collection.array("skeleton")  # as many in any script, unlike words or letters
+        amounts, letters = lengths(consonants), Composition(collection.array("letters"), 256)
         scorers = [
-            *word_scorers(collection.arrays),
-            Cosine(SBERT, meaning),
-            MaxMean(WHISPER, collection.array("windows")),
+            *judged_by(word_scorers(collection.arrays), amounts, letters),
+            *judged_by([TfIdf(ROMANISED, collection.array("runs"))], amounts, Composition(consonants, 9)),
+            *judged_by([Cosine(SBERT, whitened_meanings(meaning))], amounts, letters),
+            *judged_by([MaxMean(WHISPER, windows)], lengths(windows)),
         ]
         if scorers[0].present.any() and (folder := collection.settings.models.get("lyrics")):
             from coverfuse.models.lyric_head import apply_head
@@ -76,16 +88,23 @@ def lyrics_of(collection: Collection) -> list[str]:
     return [text if sung else "" for text, sung in zip(texts, may_have_singing(collection), strict=True)]
 
 
-def represent_words(texts: Sequence[str], statistics: Statistics) -> Representation:
-    """Each text as a bag of words and word pairs, as letters, and as one character a word."""
-    words = [words_of(text) for text in texts]
-    bags = [bag_of(keys_of([*track, *map(" ".join, itertools.pairwise(track))])) for track in words]
+def represent_words(texts: Sequence[str]) -> Representation:
+    """Each text as a bag of words and word pairs, as letters, as one character a word, and romanised."""
+    words, skeletons = [words_of(text) for text in texts], list(map(skeleton, texts))
     characters = ("".join(map(chr, 0x10000 + keys_of(track) % 0x100000)) for track in words)
     return {
-        "bag": tf_idf(bags, statistics, "lyrics"),
+        "bag": list(map(_word_bag, words)),
         "letters": [pack_text(" ".join(track)) for track in words],
         "words": list(map(pack_text, characters)),
+        "skeleton": list(skeletons),
+        "runs": [weighted_bag(runs_of(track)) for track in skeletons],
     }
+
+
+def _word_bag(words: list[str]) -> np.ndarray | None:
+    """In any language, a longer term is a rarer one."""
+    terms = [*words, *map(" ".join, itertools.pairwise(words))]
+    return weighted_bag(keys_of(terms), np.minimum([len(term.encode()) for term in terms], 12))
 
 
 def word_scorers(tracks: Representation) -> list[Scorer]:

@@ -7,23 +7,22 @@ import numpy as np
 import regex
 from rapidfuzz import fuzz
 
-from coverfuse.features.arrays import Representation, pack_text, unpack_text
+from coverfuse.features.arrays import Representation, lengths, pack_text, unpack_text
 from coverfuse.features.bags import bag_of, keys_of, tf_idf
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection
 from coverfuse.features.metadata.cross_encoder import CrossEncoded, represent_records
+from coverfuse.features.metadata.file_names import is_working_name, named_by_file
 from coverfuse.features.metadata.name_match import NameMatch, represent_parts
 from coverfuse.features.metadata.performers import settle_performers
 from coverfuse.features.metadata.titles import Part, fold, is_placeholder, parts_of, performer_names
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Cosine, Strings, TfIdf
+from coverfuse.features.scorers import Cosine, Strings, TfIdf, judged_by
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.models.hub import SENTENCE_MODEL
 
-NAME = Feature("name", 4.0, (0.05, 0.05))
-TOKEN_RATIO = Feature("token_ratio", 0.3, (0.3, 0.09))
-TFIDF = Feature("tfidf", 3.0, (0.01, 0.02))
-SBERT, TUNED_SBERT = Feature("sbert", 0.5, (0.22, 0.11)), Feature("sbert", 2.0)
+NAME, TOKEN_RATIO, TFIDF = Feature("name", 4.0), Feature("token_ratio", 0.3), Feature("tfidf", 3.0)
+SBERT, TUNED_SBERT = Feature("sbert", 0.5), Feature("sbert", 2.0)
 PAIRS = Feature("pairs", 2.0, (-3.0, 0.7), "costly")
 _MOST_NOTES = 20  # sentences of a description, and keywords
 _OTHER_SCRIPT = regex.compile(r"[^\p{Latin}\P{L}]")
@@ -33,6 +32,7 @@ class Metadata(Modality):
     name = "metadata"
     columns = ("title", "video_title")
     features = (NAME, TOKEN_RATIO, TFIDF, SBERT, PAIRS)
+    version, oldest_version = 2, 1
     add_ons = ("pairs",)
 
     def models(self, collection: Collection) -> dict[str, Model]:
@@ -45,7 +45,9 @@ class Metadata(Modality):
 
     def represent(self, collection: Collection) -> Representation:
         text, models, statistics = collection.text, collection.settings.models, collection.statistics
-        songs = ["" if is_placeholder(title) else title for title in text("title")]
+        songs = [
+            "" if no_title else title for title, no_title in zip(text("title"), _untitled(collection), strict=True)
+        ]
         titles = [song or video for song, video in zip(songs, text("video_title"), strict=True)]
         performers = list(map(performer_names, text("artist"), text("channel")))
         parts = settle_performers(list(map(parts_of, titles, performers)), performers, statistics)
@@ -63,18 +65,33 @@ class Metadata(Modality):
             "meaning": sentence_vectors(collection.resources, models.get("titles", SENTENCE_MODEL), texts),
         }
 
+    def upgrade(self, collection: Collection, version: int) -> Representation:
+        untitled = np.array(_untitled(collection), bool) & ~collection.has("video_title")
+        return {
+            name: [None if gone else array for array, gone in zip(arrays, untitled, strict=True)]
+            for name, arrays in collection.arrays.items()
+        }
+
     def scorers(self, collection: Collection) -> list[Scorer]:
         tracks, models = collection.arrays, collection.settings.models
-        scorers = [
+        scorers: list[Scorer] = [
             NameMatch(NAME, tracks),
             Strings(TOKEN_RATIO, list(map(unpack_text, tracks["name"])), fuzz.token_ratio, scale=0.01),
             TfIdf(TFIDF, tracks["bag"]),
-            Cosine(TUNED_SBERT if "titles" in models else SBERT, tracks["meaning"]),
         ]
+        meaning = Cosine(TUNED_SBERT if "titles" in models else SBERT, tracks["meaning"])
+        judged_by(scorers if "titles" in models else [*scorers, meaning], lengths(tracks["name"]))
+        scorers.append(meaning)
         if "pairs" in models:
             model = collection.find_model(models["pairs"])
             scorers.append(CrossEncoded(PAIRS, tracks, model, collection.settings.device))
         return scorers
+
+
+def _untitled(collection: Collection) -> list[bool]:
+    """For each track, whether its title is no song's."""
+    found = zip(collection.text("title"), named_by_file(collection.tracks), strict=True)
+    return [is_placeholder(title) or (by_file and is_working_name(title)) for title, by_file in found]
 
 
 def _song_name(parts: Sequence[Part]) -> str:

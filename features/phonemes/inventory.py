@@ -46,6 +46,7 @@ _FREQUENCIES = {
     "k": 39, "ɡ": 11, "ts": 2, "tʃ": 5, "dʒ": 3, "f": 12, "v": 14, "θ": 2, "s": 51, "z": 14, "ʃ": 7, "ʒ": 9,
     "x": 5, "h": 9, "m": 39, "n": 58, "ɲ": 2, "ŋ": 6, "l": 46, "r": 57, "j": 22, "w": 11,
 }  # fmt: skip
+SURPRISES = -np.log(np.array([_FREQUENCIES[phone] for phone in PHONES]) / 1000)
 _MISHEARD = 0.3  # the share of a recording's phones that we expect to come out as another
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coverfuse.features.alignment import align, kernel
+from coverfuse.features.alignment import align, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa
@@ -21,21 +21,39 @@ class LocalAlignment(Scorer):
     def __init__(self, feature: Feature, numbers: Sequence[np.ndarray | None], times: Sequence[np.ndarray | None]):
         self.features, self.present, self.times = (feature,), presence(numbers), times
         self.numbers, self.starts = join_ragged(numbers)
+        self.backwards = self.numbers[::-1].copy()  # so the last track comes first
         self.clips = self.present & [t is not None and t.max(initial=0) < CLIP_SECONDS for t in times]
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        best = _align_pairs(queries, candidates, self.numbers, self.starts, GAINS)[:, :1]
-        # By chance alone, the best passage grows with the logarithm of the number of places to start.
-        lengths = np.diff(self.starts)
-        return np.log((best + _MATCH) / (_MATCH * np.log(2.0 + lengths[queries] * lengths[candidates]))[:, None])
+        return self._score(queries, candidates, self.numbers)[:, None]
 
-    def _last_match(self, query: int, candidate: int) -> tuple[int, int]:
-        """Where in each track's phones the best passage ends."""
-        _, row, column = _align_pairs(np.array([query]), np.array([candidate]), self.numbers, self.starts, GAINS)[0]
-        return row, column
+    def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The score against the candidate reversed, which keeps its language, length and repetition, not its song."""
+        return self._score(queries, len(self.present) - 1 - candidates, self.backwards)
+
+    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        shares = []
+        for pair in zip(queries, candidates, strict=True):
+            for track, (first, last) in zip(pair, self._passage(*pair), strict=True):
+                times = self.times[track]
+                places = np.arange(1, self.starts[track + 1] - self.starts[track] + 1) if times is None else times
+                shares.append(places[[first, last]] / max(places[-1], 1))
+        return np.reshape(shares, (-1, 2, 2))
+
+    def _score(self, queries: np.ndarray, candidates: np.ndarray, against: np.ndarray) -> np.ndarray:
+        theirs = self.starts if against is self.numbers else self.starts[-1] - self.starts[::-1]
+        best = _align_pairs(queries, candidates, self.numbers, self.starts, against, theirs, GAINS)
+        # By chance alone, the best passage grows with the logarithm of the number of places to start.
+        places = np.diff(self.starts)[queries] * np.diff(theirs)[candidates]
+        return np.log((best + _MATCH) / (_MATCH * np.log(2.0 + places)))
+
+    def _passage(self, query: int, candidate: int) -> np.ndarray:
+        """The first and last phone of the best passage, in the query and in the candidate."""
+        ours, theirs = (self.numbers[self.starts[track] : self.starts[track + 1]] for track in (query, candidate))
+        return np.reshape(find_passage(_profile(theirs, GAINS), ours, _GAP), (2, 2))
 
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        ends = zip((query, candidate), self._last_match(query, candidate), strict=True)
+        ends = zip((query, candidate), self._passage(query, candidate)[:, 1], strict=True)
         passages = (self.numbers[self.starts[track] :][: end + 1][-30:] for track, end in ends)
         return {"phones": tuple(to_ipa(from_numbers(passage)) for passage in passages)}
 
@@ -43,22 +61,34 @@ class LocalAlignment(Scorer):
         query_times, candidate_times = self.times[query], self.times[candidate]
         if query_times is None or candidate_times is None:
             return np.nan
-        row, column = self._last_match(query, candidate)
+        row, column = self._passage(query, candidate)[:, 1]
         return max(0.0, float(candidate_times[column] - query_times[row]))
 
 
 @kernel
 def _align_pairs(
-    queries: np.ndarray, candidates: np.ndarray, numbers: np.ndarray, starts: np.ndarray, gains: np.ndarray
+    queries: np.ndarray,
+    candidates: np.ndarray,
+    numbers: np.ndarray,
+    starts: np.ndarray,
+    their_numbers: np.ndarray,
+    their_starts: np.ndarray,
+    gains: np.ndarray,
 ) -> np.ndarray:
-    results = np.empty((len(queries), 3), np.int64)
+    scores = np.empty(len(queries), np.int64)
     for pair in range(len(queries)):
-        candidate = numbers[starts[candidates[pair]] : starts[candidates[pair] + 1]]
-        profile = np.empty((len(gains), len(candidate)), np.int16)  # each phone's gains along the candidate
-        for phone in range(len(gains)):
-            row, against = profile[phone], gains[phone]
-            for j in range(len(candidate)):
-                row[j] = against[candidate[j]]
         query = numbers[starts[queries[pair]] : starts[queries[pair] + 1]]
-        results[pair, 0], results[pair, 1], results[pair, 2] = align(profile, query, _GAP)
-    return results
+        candidate = their_numbers[their_starts[candidates[pair]] : their_starts[candidates[pair] + 1]]
+        scores[pair] = align(_profile(candidate, gains), query, _GAP)[0]
+    return scores
+
+
+@kernel
+def _profile(candidate: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Each phone's gains along the candidate."""
+    profile = np.empty((len(gains), len(candidate)), np.int16)
+    for phone in range(len(gains)):
+        row, against = profile[phone], gains[phone]
+        for j in range(len(candidate)):
+            row[j] = against[candidate[j]]
+    return profile

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.arrays import Arrays, Representation, pack_text, presence, unpack_text
-from coverfuse.features.bags import bag_of, tf_idf
+from coverfuse.features.arrays import Arrays, Representation, lengths, pack_text, presence, unpack_text
+from coverfuse.features.bags import weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.modality import lyrics_of
-from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa, to_numbers
+from coverfuse.features.phonemes.inventory import PHONES, SURPRISES, from_ipa, from_numbers, to_ipa, to_numbers
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Strings, TfIdf
+from coverfuse.features.scorers import Composition, Strings, TfIdf, judged_by
 from coverfuse.features.speech.requests import may_have_singing, speech_models
 
-LEVENSHTEIN = Feature("levenshtein", 0.5, (0.19, 0.025))
-TFIDF = Feature("tfidf", 1.5, (0.055, 0.02))
-LOCAL = Feature("local", 2.0, (0.2, 0.27))
+LEVENSHTEIN = Feature("levenshtein", 0.5)
+TFIDF = Feature("tfidf", 1.5)
+LOCAL = Feature("local", 2.0)
 _G2P_VERSION = 1  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
 # The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.
@@ -28,6 +28,7 @@ class Phonemes(Modality):
     name = "phonemes"
     columns = ("audio", "lyrics", "phonemes")
     features = (LEVENSHTEIN, TFIDF, LOCAL)
+    version, oldest_version = 2, 1
 
     def models(self, collection: Collection) -> dict[str, Model]:
         if not self.requests(collection):
@@ -45,8 +46,12 @@ class Phonemes(Modality):
         return {
             "numbers": list(numbers),
             "times": collection.parts("phones", "times"),
-            "bag": tf_idf([bag_of(_ngrams(track)) for track in numbers], collection.statistics, self.name),
+            "bag": list(map(_ngrams, numbers)),
         }
+
+    def upgrade(self, collection: Collection, version: int) -> Representation:
+        bags = [None if track is None else _ngrams(track) for track in collection.array("numbers")]
+        return collection.arrays | {"bag": bags}
 
     def scorers(self, collection: Collection) -> list[Scorer]:
         numbers = collection.array("numbers")
@@ -54,11 +59,9 @@ class Phonemes(Modality):
             return []
         from coverfuse.features.phonemes.local_alignment import LocalAlignment
 
-        return [
-            PhoneLevenshtein(_phone_strings(collection)),
-            TfIdf(TFIDF, collection.array("bag")),
-            LocalAlignment(LOCAL, numbers, collection.array("times")),
-        ]
+        whole = [PhoneLevenshtein(_phone_strings(collection)), TfIdf(TFIDF, collection.array("bag"))]
+        local, counts = LocalAlignment(LOCAL, numbers, collection.array("times")), lengths(numbers)
+        return judged_by(whole, counts, Composition(numbers, len(PHONES))) + judged_by([local], counts)
 
     def as_text(self, collection: Collection) -> list[str]:
         return list(map(to_ipa, _phone_strings(collection)))
@@ -120,8 +123,11 @@ def _if_sung(heard: Arrays) -> str:
     return from_numbers(heard["numbers"]) if enough else ""
 
 
-def _ngrams(numbers: np.ndarray, sizes: tuple[int, ...] = (3, 4, 5)) -> np.ndarray:
-    """Each run of three to five phones as one number."""
-    digits = numbers.astype(np.int64) + 1
-    runs = [np.convolve(digits, (len(PHONES) + 1) ** np.arange(n), "valid") for n in sizes if n <= len(digits)]
-    return np.concatenate([np.zeros(0, np.int64), *runs])
+def _ngrams(numbers: np.ndarray) -> np.ndarray | None:
+    """A bag of the runs of three to five phones, in which those of rare phones count for more."""
+    sizes, digits = [size for size in (3, 4, 5) if size <= len(numbers)], numbers.astype(np.int64) + 1
+    if not sizes:
+        return None
+    keys = [np.convolve(digits, (len(PHONES) + 1) ** np.arange(size), "valid") for size in sizes]
+    surprises = [np.convolve(SURPRISES[numbers], np.ones(size), "valid") for size in sizes]
+    return weighted_bag(np.concatenate(keys), np.concatenate(surprises) ** 2)

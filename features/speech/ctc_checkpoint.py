@@ -15,7 +15,6 @@ from coverfuse.features.phonemes.g2p import pronounce
 from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa, to_numbers
 from coverfuse.features.speech import frames
 from coverfuse.models.devices import inference_dtype, pick_device
-from coverfuse.models.phone_head import FRAME_RATE
 from coverfuse.models.training.ctc import best_path
 
 _GRID = 50  # frames a second: wav2vec2's rate, onto which other models' frames are mapped
@@ -68,12 +67,12 @@ class CtcRecogniser:
             part.save_pretrained(folder)
 
     def recognise(self, samples: np.ndarray, singing: np.ndarray | None, language: str | None) -> Arrays:
-        """Phones and their times. ``singing`` is the phone head's verdict on each of its frames."""
+        """Phones and their times. ``singing`` is where it starts and stops, by the phone head."""
         logits = [self._logits(window) for window in frames.cut_windows(samples)]
         symbols, starts = best_path(frames.stitch(logits, _GRID, blank=self.blank), self.blank)
         times = starts / _GRID
         if singing is not None:
-            sung = singing[(times * FRAME_RATE).astype(int).clip(max=len(singing) - 1)]
+            sung = singing.searchsorted(times, "right") % 2 == 1
             symbols, times = symbols[sung], times[sung]
         written = [self.symbols[symbol] for symbol in symbols]
         phones = from_ipa(" ".join(written)) if self.writes_phones else pronounce("".join(written), language)

@@ -1,6 +1,7 @@
 """From a recogniser's frames to phones: overlapping windows, their seams, and where there is singing."""
 
 import itertools
+import math
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
@@ -8,21 +9,23 @@ from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
 from coverfuse.features.phonemes.inventory import PHONES
-from coverfuse.models.phone_head import FRAME_RATE
-from coverfuse.models.training.ctc import best_path
+from coverfuse.models.phone_head import SINGING, TALK
+from coverfuse.models.training.ctc import BLANK_PENALTY, best_path
 
-WINDOW, OVERLAP = 30, 3  # seconds
-_BLANK_PENALTY = 1.0  # CTC drops phones that it is unsure of; a wrong phone tells more than none
+# Seconds. Attention costs the square of a window's length, and in longer ones Whisper also skips more lines.
+WINDOW, OVERLAP = 25, 2
 
 
 def cut_windows(samples: np.ndarray) -> list[np.ndarray]:
-    starts = range(0, max(1, len(samples) - OVERLAP * RATE), (WINDOW - OVERLAP) * RATE)
-    return [samples[start : start + WINDOW * RATE] for start in starts]
+    """As few as will do, of about equal length, and starting on whole seconds."""
+    span = max(1, len(samples) - OVERLAP * RATE)
+    count = math.ceil(span / RATE / (WINDOW - OVERLAP))
+    step = math.ceil(span / RATE / count) * RATE
+    return [samples[start : start + step + OVERLAP * RATE] for start in range(0, span, step)]
 
 
-def trim(logits: np.ndarray, window: np.ndarray, rate: int) -> np.ndarray:
-    """Drop the frames of a short window's padding."""
-    return logits[: max(1, round(len(window) / RATE * rate))]
+def frames_in(window: np.ndarray, rate: int) -> int:
+    return max(1, round(len(window) / RATE * rate))
 
 
 def stitch(windows: list[np.ndarray], rate: int, *, blank: int, symbols: int | None = None) -> np.ndarray:
@@ -30,9 +33,10 @@ def stitch(windows: list[np.ndarray], rate: int, *, blank: int, symbols: int | N
 
     Each seam falls where both windows agree that no phone is sounding.
     """
-    hop, edge, last = (WINDOW - OVERLAP) * rate, rate // 2, OVERLAP * rate - rate // 2
+    edge, last = rate // 2, OVERLAP * rate - rate // 2
     pieces, start = [], 0
     for before, after in itertools.pairwise(windows):
+        hop = len(before) - OVERLAP * rate
         shared = before[hop:][edge:last], after[edge:last]
         quiet = np.minimum(*(logits[:, blank] - logits[:, :symbols].max(1) for logits in shared))
         seam = edge + int(uniform_filter1d(quiet, 5).argmax())
@@ -41,24 +45,30 @@ def stitch(windows: list[np.ndarray], rate: int, *, blank: int, symbols: int | N
     return np.concatenate([*pieces, windows[-1][start:]])
 
 
-def singing(logits: np.ndarray) -> np.ndarray:
+def singing(logits: np.ndarray, rate: int) -> np.ndarray:
     """For each of the head's frames, whether someone sings, with a little grace at both ends of a line."""
-    return maximum_filter1d(uniform_filter1d(logits[:, -1], FRAME_RATE // 2) > 0, FRAME_RATE // 2)
+    return maximum_filter1d(uniform_filter1d(logits[:, SINGING], rate // 2) > 0, rate // 2)
 
 
-def sung_phones(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def talk_alone(logits: np.ndarray, rate: int) -> np.ndarray:
+    """For each frame, whether someone talks and nobody sings."""
+    return (uniform_filter1d(logits[:, TALK], 2 * rate) > 0) & ~singing(logits, rate)
+
+
+def sung_phones(logits: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
     """The numbers and frames of the phones that the head hears within singing."""
-    penalties = np.append(np.zeros(len(PHONES)), _BLANK_PENALTY)
-    phones, starts = best_path(logits[:, :-1] - penalties, len(PHONES))
-    sung = singing(logits)[starts]
+    phones, starts = best_path(logits[:, :SINGING], len(PHONES), BLANK_PENALTY)
+    sung = singing(logits, rate)[starts]
     return phones[sung], starts[sung]
 
 
-def read_phones(logits: np.ndarray) -> Arrays:
-    """A whole track's phones, their times in seconds, and its frames with singing."""
-    phones, starts = sung_phones(logits)
+def read_phones(windows: list[np.ndarray], rate: int) -> Arrays:
+    """From the logits of a track's windows: its phones, their times, and the times at which singing starts or stops."""
+    logits = stitch(windows, rate, blank=len(PHONES), symbols=SINGING)
+    phones, starts = sung_phones(logits, rate)
+    edges = np.flatnonzero(np.diff(singing(logits, rate), prepend=False, append=False))
     return {
         "numbers": phones.astype(np.uint8),
-        "times": (starts / FRAME_RATE).astype(np.float32),
-        "singing": singing(logits),
+        "times": (starts / rate).astype(np.float32),
+        "singing": (edges / rate).astype(np.float32),
     }

@@ -1,72 +1,171 @@
 """One pass of Whisper's encoder over a recording, for its phones, its transcript and its lyric embeddings."""
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from coverfuse.features.arrays import Arrays, pack_text
+from coverfuse.features.decoding import RATE
 from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, join_windows
 from coverfuse.features.phonemes.inventory import PHONES
 from coverfuse.features.speech import frames
-from coverfuse.models.devices import mixed_precision, pick_device
-from coverfuse.models.folders import load_weights
-from coverfuse.models.phone_head import FRAME_RATE, PhoneHead
-from coverfuse.models.whisper.decoding import Window, transcribe
+from coverfuse.models.devices import mixed_precision, pick_device, share_cores
+from coverfuse.models.phone_head import SINGING, Design, PhoneHead, load_head
+from coverfuse.models.whisper.decoding import Decoded, Encoded, confidence, transcribe
 from coverfuse.models.whisper.network import Whisper
 
+_SILENCE = 1e-4
 _LEAST_PHONES = 8  # a window with fewer is not worth decoding
+# Text takes about 1.7 bytes a phone in English and up to 3 in other scripts, and the head misses some phones.
+_BYTES_A_PHONE, _SPARE_BYTES = 3.5, 30
+_BYTES_A_SECOND = 50  # with no head to count phones
+_PHRASE, _PHRASE_HOP = 8, 6  # tokens
+_TALK_SECONDS = 1.5  # a window with more is heard again without it
+
+
+@dataclass
+class Heard:
+    """One track. Its sung windows wait, so that those of many tracks are decoded in one batch."""
+
+    language: str | None
+    phones: Arrays = field(default_factory=dict)
+    waiting: list[Encoded] = field(default_factory=list)
+    written: list[Decoded] = field(default_factory=list)
 
 
 class WhisperRecogniser:
-    """Whisper and, where there is one for it, its phone head."""
+    """Whisper and, where there is one for it, its phone head. Threads may share it."""
 
-    def __init__(self, whisper: Path, head: Path | None, device: str):
-        self.whisper = Whisper(whisper, pick_device(device))
-        self.head = None if head is None else self.make_head(head)
-        self.batch = 16 if self.whisper.device.type == "cpu" else 32
+    def __init__(self, whisper: Path, head: Path | None, device: str, dtype: torch.dtype | None = None):
+        self.whisper = Whisper(whisper, pick_device(device), dtype)
+        self.head = self.make_head(head) if head else None
+        self.batch = 64 if self.whisper.device.type == "cpu" else 128  # windows
+
+    @property
+    def design(self) -> Design:
+        return self.head.design if self.head else Design()
 
     def make_head(self, folder: Path | None) -> PhoneHead:
         """A head for this Whisper, with the weights in ``folder`` or with random ones."""
-        head = PhoneHead(3 * self.whisper.dims.n_audio_state, len(PHONES))
-        if folder is not None:
-            load_weights(head, folder)
+        shape = 3 * self.whisper.dims.n_audio_state, len(PHONES)
+        head = load_head(folder, *shape) if folder else PhoneHead(*shape, Design())
         return head.to(self.whisper.device).eval()
 
     def taps(self, window: np.ndarray) -> np.ndarray:
         """What a head reads of one window, to train it on."""
-        return self.whisper.encode([window]).taps[0].float().cpu().numpy()
+        return self._encode([window])[1][0].float().cpu().numpy()
 
-    def listen(self, samples: np.ndarray, *, words: bool, language: str | None = None) -> dict[str, Arrays]:
-        """``phones`` if there is a head, and a ``transcript`` if ``words`` are wanted."""
-        windows = frames.cut_windows(samples)
-        logits: list[np.ndarray] = []
-        written: list[Window] = []
-        for first in range(0, len(windows), self.batch):
-            batch = windows[first : first + self.batch]
-            encoded = self.whisper.encode(batch)
-            sung = np.array([np.abs(window).max() > 1e-4 for window in batch])
-            if self.head is not None:
-                with torch.no_grad(), mixed_precision(self.whisper.device):
-                    outputs = [self.head(taps[None].float())[0].cpu().numpy() for taps in encoded.taps]
-                logits += [frames.trim(*pair, FRAME_RATE) for pair in zip(outputs, batch, strict=True)]
-                sung &= [len(frames.sung_phones(window)[0]) >= _LEAST_PHONES for window in logits[first:]]
-            if words and sung.any():
-                language, decoded = transcribe(self.whisper, encoded.states[torch.from_numpy(sung)], language)
-                written += [window for window in decoded if self._is_lyrics(window)]
-        heard = {"transcript": _transcript(written, language)} if words else {}
-        if self.head is not None:
-            whole = frames.stitch(logits, FRAME_RATE, blank=len(PHONES), symbols=-1)
-            heard["phones"] = frames.read_phones(whole)
+    def listen(self, samples: np.ndarray, *, words: bool, language: str | None = None) -> Heard:
+        """The phones, if there is a head. If ``words`` are wanted, pass the result on to ``transcripts``."""
+        heard, logits = Heard(language), []
+        for batch in self._batches(frames.cut_windows(samples)):
+            if max(np.abs(window).max() for window in batch) < _SILENCE:
+                logits += [self._silence(window) for window in batch]
+                continue
+            states, taps = self._encode(batch)
+            found = self._logits(taps)
+            logits += [own for own in found if own is not None]
+            if words:
+                heard.waiting += filter(None, map(self._to_decode, batch, states, found))
+            if len(heard.waiting) >= self.batch:  # a long recording fills batches by itself
+                self._decode([heard])
+        if self.head:
+            heard.phones = frames.read_phones(logits, self.design.frame_rate)
         return heard
 
-    def _is_lyrics(self, window: Window) -> bool:
+    def transcripts(self, tracks: Sequence[Heard]) -> list[Arrays]:
+        """Each track's ``text``, its ``language``, and the decoder's ``states`` for each phrase."""
+        batch: list[Heard] = []
+        for track in tracks:  # a track stays whole, as its windows vote on its language
+            batch.append(track)
+            if sum(len(waiting.waiting) for waiting in batch) >= self.batch:
+                self._decode(batch)
+                batch = []
+        self._decode(batch)
+        return list(map(_transcript, tracks))
+
+    def states_for(self, passages: Sequence[np.ndarray]) -> np.ndarray:
+        """The decoder's states for passages of English, be they sung or not."""
+        windows = [passage[: frames.WINDOW * RATE] for passage in passages]
+        encoded = [self._to_decode(window, self._encode([window])[0][0], None) for window in windows]
+        return _phrases(transcribe(self.whisper, [replace(window, language="en") for window in encoded if window]))
+
+    def _batches(self, windows: list[np.ndarray]) -> list[list[np.ndarray]]:
+        """Of equal length. On a CPU, one window at a time stays in the cache and is faster."""
+        size = 1 if self.whisper.device.type == "cpu" else 32
+        groups = [list(group) for _, group in itertools.groupby(windows, len)]
+        return [group[start : start + size] for group in groups for start in range(0, len(group), size)]
+
+    def _encode(self, windows: list[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """The encoder's states, and the head's input."""
+        share_cores()
+        states, taps = self.whisper.encode(windows, self.design.hop)
+        count, pool = frames.frames_in(windows[0], self.design.frame_rate), self.design.pool
+        taps = taps[:, : count * pool]
+        return states, taps if pool == 1 else taps.unflatten(1, (count, pool)).mean(2)
+
+    @torch.inference_mode()
+    def _logits(self, taps: Tensor) -> list[np.ndarray | None]:
+        if self.head is None:
+            return [None] * len(taps)
+        with mixed_precision(self.whisper.device):
+            return list(self.head(taps.float()).cpu().numpy())
+
+    def _silence(self, window: np.ndarray) -> np.ndarray:
+        logits = np.full((frames.frames_in(window, self.design.frame_rate), len(PHONES) + 3), -10, np.float32)
+        logits[:, SINGING - 1] = 10  # the blank
+        return logits
+
+    def _to_decode(self, window: np.ndarray, states: Tensor, logits: np.ndarray | None) -> Encoded | None:
+        if logits is None:
+            return Encoded(_pooled(states), _BYTES_A_SECOND * len(window) // RATE + _SPARE_BYTES, 0)
+        rate = self.design.frame_rate
+        count = len(frames.sung_phones(logits, rate)[0])
+        if count < _LEAST_PHONES:
+            return None
+        if (talk := frames.talk_alone(logits, rate)).sum() > _TALK_SECONDS * rate:
+            states = self._encode([window * np.resize(~talk.repeat(RATE // rate), len(window))])[0][0]
+        return Encoded(_pooled(states), int(_BYTES_A_PHONE * count) + _SPARE_BYTES, 0)
+
+    def _decode(self, tracks: Sequence[Heard]) -> None:
+        windows = [
+            replace(w, track=n, language=track.language) for n, track in enumerate(tracks) for w in track.waiting
+        ]
+        share_cores()
+        for window, decoded in zip(windows, transcribe(self.whisper, windows) if windows else [], strict=True):
+            track = tracks[window.track]
+            track.language, track.waiting = decoded.language, []
+            if self._is_lyrics(decoded):
+                track.written.append(decoded)
+
+    def _is_lyrics(self, window: Decoded) -> bool:
         # With no head to ask, fall back on openai-whisper's own test for silence.
-        doubted = self.head is None and window.no_speech > 0.6 and window.log_probability < -1
+        doubted = self.head is None and window.no_speech > 0.6 and confidence(self.whisper, window) < -1
         return not doubted and bool(clean_lyrics(window.text))
 
 
-def _transcript(windows: list[Window], language: str | None) -> Arrays:
-    text = clean_transcript(join_windows([window.text for window in windows]))
-    embeddings = np.array([window.embedding for window in windows if text], np.float16)
-    return {"text": pack_text(text), "language": pack_text(language or "" if text else ""), "windows": embeddings}
+def _pooled(states: Tensor) -> Tensor:
+    """Neighbouring states are so alike that the decoder writes as well from their means, in two thirds of the time."""
+    return states.unflatten(0, (-1, 2)).mean(1)
+
+
+def _phrases(windows: Sequence[Decoded]) -> np.ndarray:
+    """The means of the decoder's states over every few tokens. Over a whole window, a shared line would be lost."""
+    starts = (
+        (w.states, start) for w in windows for start in range(0, max(1, len(w.states) - _PHRASE // 2), _PHRASE_HOP)
+    )
+    return np.array([states[start : start + _PHRASE].mean(0, np.float32) for states, start in starts], np.float16)
+
+
+def _transcript(track: Heard) -> Arrays:
+    text = clean_transcript(join_windows([window.text for window in track.written]))
+    return {
+        "text": pack_text(text),
+        "language": pack_text(track.language or "" if text else ""),
+        "states": _phrases(track.written if text else []),
+    }

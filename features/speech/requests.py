@@ -1,7 +1,7 @@
 """Which speech models a pipeline uses, and the requests that run them. A model is loaded only when it must run."""
 
 import functools
-import logging
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +17,10 @@ from coverfuse.models.hub import BUNDLED, WHISPER
 
 if TYPE_CHECKING:
     from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
-    from coverfuse.features.speech.recogniser import WhisperRecogniser
+    from coverfuse.features.speech.recogniser import Heard, WhisperRecogniser
 
-_VERSION = 1  # of the windowing, decoding and cleaning
-log = logging.getLogger(__name__)
+_LOADING = threading.Lock()
+_VERSION = 2  # of the windowing, decoding and cleaning
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class SpeechModels:
     device: str
 
     def transcript_request(self, rows: np.ndarray) -> Request:
-        return Request("transcript", self._versions(), rows, self._transcript, hint="language")
+        return Request("transcript", self._versions(), rows, self._hear, hint="language", finish=self._transcripts)
 
     def phones_request(self, rows: np.ndarray) -> Request:
         """``phones`` from the user's recogniser, else from the head, else a ``transcript`` to pronounce."""
@@ -46,24 +46,26 @@ class SpeechModels:
     def _versions(self) -> list[object]:
         return [_VERSION, self.whisper.weights_digest, self.head and self.head.digest]
 
-    def _transcript(self, recording: Recording) -> Arrays:
-        return self._hear(recording)["transcript"]
+    def recogniser(self) -> "WhisperRecogniser":
+        with _LOADING:
+            return _whisper_recogniser(self.whisper, self.head, self.device)
+
+    def _transcripts(self, tracks: list["Heard"]) -> list[Arrays]:
+        return self.recogniser().transcripts(tracks)
 
     def _phones(self, recording: Recording) -> Arrays:
         if self.ctc is None:
-            return self._hear(recording)["phones"]
-        singing = self._hear(recording)["phones"]["singing"] if self.head else None
+            return self._hear(recording).phones
+        singing = self._hear(recording).phones["singing"] if self.head else None
         with NETWORK:
             recogniser = _ctc_recogniser(self.ctc, self.device)
             return recogniser.recognise(recording.samples, singing, recording.track.get("language"))
 
-    def _hear(self, recording: Recording) -> dict[str, Arrays]:
+    def _hear(self, recording: Recording) -> "Heard":
         if "heard" not in recording.shared:
             samples, words = recording.samples, "transcript" in recording.wanted
-            with NETWORK:
-                recogniser = _whisper_recogniser(self.whisper, self.head, self.device)
-                heard = recogniser.listen(samples, words=words, language=recording.track.get("language"))
-            recording.shared["heard"] = heard
+            language = recording.track.get("language")
+            recording.shared["heard"] = self.recogniser().listen(samples, words=words, language=language)
         return recording.shared["heard"]
 
 

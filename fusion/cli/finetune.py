@@ -43,9 +43,12 @@ def chroma(
     output: o.Folder,
     steps: Steps = 1000,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Do not start from the bundled encoder.")] = False,
+    base: Annotated[Path | None, Option(help="Start from this earlier run's folder.")] = None,
+    learning_rate: Annotated[float | None, Option(min=0, help="Default: 0.001, or 0.005 from scratch.")] = None,
     **options: Any,
 ) -> None:
     """The chroma encoder, from tracks with works and audio or chroma."""
+    options |= {"base": base, "learning_rate": learning_rate}
     show_table(coverfuse.finetune("chroma", tracks, output=output, steps=steps, from_scratch=from_scratch, **options))
 
 

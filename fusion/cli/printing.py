@@ -30,7 +30,7 @@ def show_verdict(run: "pd.DataFrame") -> None:
     import pandas as pd
 
     pair = run.iloc[0].dropna()
-    print(pair["verdict"] + (f" (probability {pair['probability']:.3f})" if "probability" in pair else ""))
+    print(f"{pair['verdict']} (probability {pair['probability']:.3f})")
     if "match_seconds" in pair:
         print(f"the first starts {pair['match_seconds']:.0f} s into the second")
     rows = []

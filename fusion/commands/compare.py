@@ -3,6 +3,7 @@
 import pandas as pd
 
 from coverfuse.errors import InputError
+from coverfuse.features.metadata.file_names import named_by_file
 from coverfuse.io.schema import features_of
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
@@ -34,7 +35,7 @@ def compare(
     jobs: int | None = None,
     ray: str | None = None,
 ) -> pd.DataFrame:
-    """Whether two recordings are versions of one song.
+    """Whether two recordings are versions of one song. The files' names play no part.
 
     Args:
         first: An audio file, or a waveform as ``(samples, rate)``.
@@ -54,11 +55,13 @@ def compare(
         for side, source in (("first", first), ("second", second))
     ]
     tracks = pd.concat([load_tracks([first]), load_tracks([second])])
-    tracks = tracks.assign(id=["first", "second"], role=["query", "candidate"])
+    tracks = tracks.assign(id=["first", "second"], role=["query", "candidate"]).reset_index(drop=True)
+    if "title" in tracks:  # whoever asks has named the files for the question, and not for the song
+        tracks["title"] = tracks["title"].mask(named_by_file(tracks))
     pipeline = Pipeline(config, ranker)
     run = pipeline.rank(pipeline.extract(tracks, strict=True), explain=True)
     if run[features_of(run)].isna().all(axis=None):
         raise InputError(f"{' and '.join(names)} have no sound, words or titles to compare")
-    probability = run["probability"][0] if "probability" in run else 0.5
+    probability = run["probability"][0]
     verdict = "cover" if probability >= _SURE else "not a cover" if probability <= 1 - _SURE else "unsure"
     return run.drop(columns="rank").assign(query=names[0], candidate=names[1], verdict=verdict)

@@ -28,6 +28,7 @@ def finetune(
     epochs: int | None = None,
     from_scratch: bool | None = None,
     base: Folder | None = None,
+    learning_rate: float | None = None,
     minutes: float | None = None,
     exclude: Source | Sequence[Source] | None = None,
     folds: int | None = None,
@@ -51,7 +52,8 @@ def finetune(
         steps: Of training, for phonemes (2,000), chroma (1,000) and xcover (20,000).
         epochs: The most, for titles and pairs (3) and lyrics (50). The best is kept.
         from_scratch: For phonemes and chroma: do not start from the bundled model.
-        base: For titles and pairs: the Hugging Face name or the folder of the model to start from.
+        base: For chroma, titles and pairs: the folder or the Hugging Face name of the model to start from.
+        learning_rate: For chroma: the highest (0.001, or 0.005 from scratch).
         minutes: For phonemes: the most audio for each language (300).
         exclude: For titles and pairs: tracks or pairs that you will report on, whose songs are not trained on.
         folds: For lyrics: the groups of works in cross-validation (5).

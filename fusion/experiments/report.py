@@ -10,29 +10,29 @@ from coverfuse.eval.metrics import ranks_within
 from coverfuse.experiments.study import Study
 from coverfuse.io.atomic import replacing
 from coverfuse.io.schema import summary_column
-from coverfuse.ranking.calibration import Calibration
+from coverfuse.ranking.calibration import Calibration, probabilities
 
 _CASES = 6
 
 
 def write_report(path: Path, results: pd.DataFrame, found: Study, scores: np.ndarray) -> None:
     """``scores`` are the cross-validated ones of the ranker with every modality."""
-    examples, probabilities = found.examples, np.empty(len(scores))
+    examples, chances = found.examples, np.empty(len(scores))
     for training, test in examples.split(5):
-        queries = len(np.unique(examples.queries[training]))
         if 0 < examples.relevant[training].sum() < len(training):
-            calibration = Calibration.fit(scores[training], examples.relevant[training], queries, 0)
-            probabilities[test] = calibration.probability(scores[test])
+            share = examples.take(training).share(found.labels.size)
+            log_ratios = Calibration.fit(scores[training], examples.relevant[training], share).log_ratio(scores[test])
+            chances[test] = probabilities(examples.queries[test], log_ratios, found.labels.size)
         else:
-            probabilities[test] = np.nan
-    known = ~np.isnan(probabilities)
+            chances[test] = np.nan
+    known = ~np.isnan(chances)
     ranks = ranks_within(examples.queries, scores)
     worst = found.metrics(scores)["map"].nsmallest(_CASES)
     cases = [
         html.Case(_name(found, query), precision, _pairs(found, query, ranks)) for query, precision in worst.items()
     ]
     with replacing(path) as temporary:
-        page = html.render(results, html.reliability(probabilities[known], examples.relevant[known]), cases)
+        page = html.render(results, html.reliability(chances[known], examples.relevant[known]), cases)
         temporary.write_text(page, encoding="utf-8")
 
 

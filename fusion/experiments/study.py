@@ -18,7 +18,7 @@ from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import TITLES, modalities_of, summary_column
 from coverfuse.models.lambdamart import TreeSettings
 from coverfuse.ranking.combsum import comb_sum
-from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.learning import cross_validate, learn_plain
 from coverfuse.ranking.ranker import Ranker
@@ -59,7 +59,7 @@ class Study:
         """The scores of the simpler methods that a ranker has to beat."""
         table, modalities = self.examples.table, self.modalities
         return {
-            "training-free fusion": evidence(table, modalities).sum(1),
+            "training-free fusion": untrained_scores(table, modalities),
             "sum of z-scores": comb_sum(table, modalities),
             "reciprocal rank fusion": reciprocal_rank_fusion(table, modalities),
             "LambdaMART on raw scores": cross_validate(self.examples, modalities, settings, folds, learn_plain),

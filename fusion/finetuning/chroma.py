@@ -1,5 +1,6 @@
 """``finetune chroma``: the chroma encoder, from tracks with works."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,24 @@ from coverfuse.finetuning.works import (
     split_works,
     with_answers,
 )
+from coverfuse.io.schema import FILES
 from coverfuse.io.tables import Source
-from coverfuse.models.chroma_encoder import ChromaEncoder, embed, rotated_cosines
+from coverfuse.models.chroma_encoder import ChromaEncoder, Design, embed, load_encoder, rotated_cosines
 from coverfuse.models.devices import pick_device
-from coverfuse.models.folders import load_weights, read_card, save_weights
-from coverfuse.models.hub import BUNDLED
+from coverfuse.models.folders import read_card, save_weights
 from coverfuse.models.training.chroma import train_chroma_encoder
 from coverfuse.runtime.config import Config
 
 
 def finetune(
-    data: Source, output: Path, config: Config, *, steps: int = 1000, from_scratch: bool = False
+    data: Source,
+    output: Path,
+    config: Config,
+    *,
+    steps: int = 1000,
+    from_scratch: bool = False,
+    base: str | Path | None = None,
+    learning_rate: float | None = None,
 ) -> pd.DataFrame:
     """Returns the track embedding's MAP on the held-out works, before and after."""
     tracks, collection = labelled_collection(data, config)
@@ -37,30 +45,29 @@ def finetune(
     training, validation = split_works(tracks["work"], np.array([track is not None for track in found]))
     works = tracks["work"].to_numpy(str)
     torch.manual_seed(0)
-    encoder, records = (
-        ChromaEncoder(),
-        [training_record(tracks.iloc[[*training, *validation]], ["audio", "chroma"], store)],
+    records = [training_record(tracks.iloc[[*training, *validation]], FILES, store)]
+    parent = None if from_scratch else collection.find_model(base or "bundled:chroma")
+    if parent:
+        records.append(read_card(parent.path, "chroma").get("trained_on", {}))
+    encoder = (
+        load_encoder(parent.path, config.device) if parent else ChromaEncoder(Design()).to(pick_device(config.device))
     )
-    if not from_scratch:
-        load_weights(encoder, BUNDLED / "chroma")
-        records.append(read_card(BUNDLED / "chroma")["trained_on"])
-    encoder.to(pick_device(collection.settings.device))
 
     def validate() -> float:
-        whole = torch.tensor(
-            np.stack([e["whole"] for e in embed(encoder, [chroma[row] for row in validation])])
-        ).float()
+        embedded = embed(encoder, [chroma[row] for row in validation])
+        whole = torch.tensor(np.stack([track["whole"] for track in embedded])).float()
         similarity = torch.cat([rotated_cosines(whole, part).amax(2) for part in whole.split(512)], 1)
         return float(average_precisions(similarity.numpy(), works[validation]).mean())
 
-    schedule = schedule_for(output, steps, [digest(track) for track in chroma.values()], digest(works), from_scratch)
+    schedule = schedule_for(output, steps, list(map(digest, chroma.values())), digest(works), parent and parent.digest)
+    runs = parent.card.get("runs", 0) if parent else 0  # each draws other batches than those before it
     history = train_chroma_encoder(
         encoder,
         [chroma[row] for row in training],
         works[training],
         validate,
-        schedule,
-        rate=4e-3 if from_scratch else 1e-3,
+        replace(schedule, checks=10, seed=runs),
+        rate=learning_rate or (5e-3 if from_scratch else 1e-3),
     )
     return save_model(
         output,
@@ -69,4 +76,6 @@ def finetune(
         about=f"Embeds chroma in any key. It was trained for {steps} steps.",
         results=before_and_after(history, works[validation]),
         records=records,
+        design=asdict(encoder.design),
+        runs=runs + 1,
     )

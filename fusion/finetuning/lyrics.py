@@ -10,7 +10,6 @@ from coverfuse.data.provenance import training_record
 from coverfuse.errors import InputError
 from coverfuse.eval.metrics import score_queries
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.bags import Statistics
 from coverfuse.features.lyrics.modality import Lyrics, lyrics_of, represent_words, word_scorers
 from coverfuse.features.scorers import unit_rows
 from coverfuse.features.sentences import sentence_vectors
@@ -44,9 +43,7 @@ def finetune(data: Source, output: Path, config: Config, *, epochs: int = 50, fo
     queries, candidates = np.repeat(asked, len(works)), np.tile(np.arange(len(works)), len(asked))
     scores = {
         name: np.concatenate([scorer.score(np.full(len(works), query), np.arange(len(works))) for query in asked])
-        for name, scorer in zip(
-            _BASELINES, word_scorers(represent_words(texts, Statistics(np.ones(len(texts), bool)))), strict=True
-        )
+        for name, scorer in zip(_BASELINES, word_scorers(represent_words(texts)), strict=True)
     }
     scores["sentence model, untrained"] = unit_rows(vectors[asked]) @ unit_rows(vectors).T
     scores["sentence model with the head"] = crossed = np.empty((len(asked), len(works)))

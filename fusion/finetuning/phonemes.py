@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,7 @@ def finetune(
     folder = output / WORK / base.digest
     parent: Model | None
     write: Callable[[Path], object]
+    facts: dict[str, Any]
     if config.recogniser:
         from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
 
@@ -67,12 +70,16 @@ def finetune(
         parent = None if from_scratch else fitting_head(base, resources)
         recogniser = WhisperRecogniser(base.path, None, device)
         recogniser.head = head = recogniser.make_head(parent.path if parent else None)
-        before = error_rates(reported, lambda samples: recogniser.listen(samples, words=False)["phones"])
+        before = error_rates(reported, lambda samples: recogniser.listen(samples, words=False).phones)
         windows = [cut_windows(part, folder, recogniser.taps) for part in (training, validation)]
         ctc_training.train_head(head, windows[0], windows[1], schedule)
-        after = error_rates(reported, lambda samples: recogniser.listen(samples, words=False)["phones"])
+        after = error_rates(reported, lambda samples: recogniser.listen(samples, words=False).phones)
         kind, write = "phonemes", lambda staging: save_weights(head, staging)
-        facts = {"whisper": portable_name(base.name), "encoder": encoder_fingerprint(base, cache)}
+        facts = {
+            "whisper": portable_name(base.name),
+            "encoder": encoder_fingerprint(base, cache),
+            "design": asdict(head.design),
+        }
     results = after.rename(columns={"error_rate": "error_rate_after"})
     results.insert(3, "error_rate_before", before["error_rate"])
     heard = lines.loc[lines["split"] != "test", ["audio"]].drop_duplicates()
@@ -113,19 +120,9 @@ def error_rates(lines: pd.DataFrame, recognise: Recognise) -> pd.DataFrame:
         counts = np.bincount((heard["times"] * 10).astype(int).clip(max=len(grid) - 1), minlength=len(grid))
         errors = Levenshtein.distance(heard["numbers"].tolist(), truth)
         sung, unsung = within[0], ~within[1]
-        rows.append(
-            (
-                song["language"].iloc[0] or "unknown",
-                1,
-                len(truth),
-                errors,
-                counts[sung].sum(),
-                sung.sum(),
-                counts[unsung].sum(),
-                unsung.sum(),
-            )
-        )
-    columns = ["language", "songs", "phones", "errors", "in_sung", "sung", "in_unsung", "unsung"]
+        language, heard_counts = song["language"].iloc[0] or "unknown", (counts[sung].sum(), counts[unsung].sum())
+        rows.append((language, 1, len(truth), errors, *heard_counts, sung.sum(), unsung.sum()))
+    columns = ["language", "songs", "phones", "errors", "in_sung", "in_unsung", "sung", "unsung"]
     sums = pd.DataFrame(rows, columns=columns).groupby("language").sum()
     sums.loc["all"] = sums.sum()
     rates = {

@@ -12,6 +12,7 @@ from coverfuse.features.phonemes.g2p import pronounce
 from coverfuse.features.phonemes.inventory import to_numbers
 from coverfuse.features.speech.frames import WINDOW
 from coverfuse.io.atomic import replacing
+from coverfuse.io.timed_lyrics import TALK
 from coverfuse.models.training.ctc import SungWindow
 
 Line = tuple[float, float, np.ndarray]
@@ -25,13 +26,17 @@ def cut_windows(lines: pd.DataFrame, folder: Path, prepare: Callable[[np.ndarray
     windows = []
     for digest, song in tqdm(lines.groupby("digest", sort=False), desc="preparing", disable=None, leave=False):
         samples = decode(song["audio"].iloc[0])
+        talked = song["text"].str.lower().str.startswith(TALK)
+        sung, talk = song[~talked & (song["text"] != "")], song[talked]
+        voices = [part[["start", "end"]].to_numpy() for part in (sung, talk, talk[talk["text"].str.lower() == TALK])]
         for start, end, inside in _spans(timed_phones(song), len(samples) / RATE):
             file = folder / f"{digest}-{start:.2f}.npy"
             if not file.exists():
-                prepared = prepare(samples[round(start * RATE) :][: round(WINDOW * RATE)])
+                prepared = prepare(samples[round(start * RATE) :][: round(min(end - start + 1, WINDOW) * RATE)])
                 with replacing(file) as path:
                     np.save(path, prepared.astype(np.float16))
-            windows.append(SungWindow(file, end - start, [(a - start, b - start, p) for a, b, p in inside]))
+            timed = [(a - start, b - start, phones) for a, b, phones in inside]
+            windows.append(SungWindow(file, end - start, timed, *(spans - start for spans in voices)))
     return windows
 
 
@@ -39,7 +44,7 @@ def timed_phones(song: pd.DataFrame) -> list[Line]:
     """The lines in order, with those that overlap joined."""
     lines: list[Line] = []
     for start, end, text, language in song.sort_values("start")[["start", "end", "text", "language"]].to_numpy():
-        phones = to_numbers(pronounce(text, language or None)).astype(int)
+        phones = to_numbers(pronounce(text.lower().removeprefix(TALK), language or None)).astype(int)
         if lines and len(phones) and start < lines[-1][1] - 0.2:
             lines[-1] = (lines[-1][0], max(end, lines[-1][1]), np.concatenate([lines[-1][2], phones]))
         elif len(phones):

@@ -4,6 +4,7 @@ Ranking a table is the case of an empty index. Querying an index is the case of 
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,10 +17,10 @@ from coverfuse.data.systems import Lists, System
 from coverfuse.features.arrays import Representation
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality, Scorer
-from coverfuse.features.collection import Collection
+from coverfuse.features.collection import Collection, has_any
 from coverfuse.features.resources import Resources
 from coverfuse.indexing.index import Index
-from coverfuse.io.schema import HIDDEN, derived_column, feature_column, split_column
+from coverfuse.io.schema import FILES, HIDDEN, derived_column, feature_column, split_column
 from coverfuse.io.segments import Segment
 from coverfuse.runtime.workers import Threads
 
@@ -57,11 +58,6 @@ class View:
     def named_scorers(self) -> dict[str, Scorer]:
         """Each by the column of its first feature."""
         return {feature_column(name, s.features[0].name): s for name, own in self.scorers.items() for s in own}
-
-    def comparable(self) -> np.ndarray:
-        """For each position, whether any scorer can compare the track."""
-        present = [scorer.present for scorer in self.named_scorers().values()]
-        return np.any([np.zeros(len(self.rows), bool), *present], axis=0)
 
 
 class Catalogue:
@@ -124,9 +120,8 @@ class Catalogue:
         return self.index.segments.take(derived_column(column, "cohort"), self._split(rows)[0])
 
     def usable(self) -> np.ndarray:
-        """For each row: False if its file was skipped, and nothing else is left to compare it by."""
-        skipped = np.isin(np.arange(len(self.extracted.tracks)), list(self.extracted.skipped))
-        return np.append(np.ones(self.indexed, bool), self.resident.comparable() | ~skipped)
+        """For each row, whether its files could be read."""
+        return ~np.isin(np.arange(len(self)) - self.indexed, list(self.extracted.skipped))
 
     def neighbours(self, queries: np.ndarray, k: int) -> Pairs | None:
         """Each of the ``queries`` with its ``k`` nearest candidates by every scorer; None if none can search."""
@@ -141,9 +136,21 @@ class Catalogue:
             return View(rows, {})
         tracks = self.tracks(rows)
         found = {m.name: m.scorers(self.collection(m.name, rows, tracks)) for m in self.modalities}
+        silent = self._silent(tracks, found)
+        for scorer in itertools.chain(*found.values()) if silent.any() else ():
+            scorer.present = scorer.present & ~silent
         found |= {system.name: [system] for system in self.systems}
         present = {name: [scorer for scorer in scorers if scorer.present.any()] for name, scorers in found.items()}
         return View(rows, {name: scorers for name, scorers in present.items() if scorers})
+
+    def _silent(self, tracks: pd.DataFrame, scorers: dict[str, list[Scorer]]) -> np.ndarray:
+        """The recordings in which nothing is to be heard. Whatever they are called, they are covers of nothing."""
+        listened = tuple(
+            column for modality in self.modalities if modality.hears_any_sound for column in modality.columns
+        )
+        hearing = [modality.name for modality in self.modalities if set(modality.columns) & set(FILES)]
+        heard = [scorer.present for name in hearing for scorer in scorers[name]]
+        return has_any(tracks, listened) & ~np.any([np.zeros(len(tracks), bool), *heard], axis=0)
 
     def _split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The index's rows, and the positions among the extracted tracks."""
@@ -159,10 +166,11 @@ class Catalogue:
             return None
         if len(view.rows) < len(self) and not scorer.search_arrays(view.positions(queries[:1])):
             view = self.view(np.arange(len(self)))  # the index keeps nothing for it, so it must see every track
+        offered = self.offered & self.usable()
         count, step, found = min(count, len(self)), max(1, _BLOCK_CELLS // len(self)), []
         for block in (queries[start : start + step] for start in range(0, len(queries), step)):
             similarity = self._similarity(view, name, block, count)
-            distance = np.where(self.offered & ~np.isnan(similarity), -similarity, np.inf)
+            distance = np.where(offered & ~np.isnan(similarity), -similarity, np.inf)
             distance[np.arange(len(block)), block] = np.inf
             best = np.argpartition(distance, count - 1, axis=1)[:, :count]
             known = np.take_along_axis(distance, best, 1) < np.inf

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from coverfuse.errors import InputError
+from coverfuse.features.metadata.file_names import title_of_file
 
 AUDIO_ENDINGS = {
     ".wav",
@@ -23,6 +24,15 @@ AUDIO_ENDINGS = {
     ".aiff",
     ".mkv",
     ".wma",
+    ".caf",
+    ".wv",
+    ".ape",
+    ".mka",
+    ".mov",
+    ".avi",
+    ".flv",
+    ".amr",
+    ".ac3",
 }
 
 
@@ -55,7 +65,7 @@ def read_audio_files(files: list[Path], folder: Path, *, works: bool = True) -> 
                 "work": place.parts[0] if labelled and len(place.parts) > 1 else None,
                 "audio": str(file.absolute()),
                 # Whoever sorted files into works named them knowing the answer.
-                "title": tags.get("title") or (None if labelled else place.stem.replace("_", " ")),
+                "title": tags.get("title") or (None if labelled else title_of_file(place)),
                 "artist": tags.get("artist"),
             }
         )

@@ -56,7 +56,19 @@ PAIR_ALIASES = {
 }
 
 # A candidates table has ``modality.feature`` columns. What is derived from a feature or a modality follows an ``@``.
-Derived = Literal["query", "candidate", "query_rank", "candidate_rank", "summary", "neighbours", "share", "cohort"]
+Derived = Literal[
+    "query",
+    "candidate",
+    "query_rank",
+    "candidate_rank",
+    "cohort",
+    "summary",
+    "neighbours",
+    "amount",
+    "coverage",
+    "agreement",
+    "share",
+]
 
 
 def feature_column(modality: str, feature: str) -> str:
@@ -70,6 +82,11 @@ def derived_column(owner: str, kind: Derived) -> str:
 
 def summary_column(modality: str) -> str:
     return derived_column(modality, "summary")
+
+
+def kind_of(column: str) -> str:
+    """What a derived column is; empty for any other."""
+    return column.partition("@")[2]
 
 
 def is_derived(column: str) -> bool:
@@ -88,6 +105,15 @@ def split_column(column: str) -> tuple[str, str]:
 
 def modality_of(column: str) -> str:
     return split_column(column)[0]
+
+
+def joint_owner(*modalities: str) -> str:
+    """The owner of a column that needs several modalities."""
+    return "+".join(modalities)
+
+
+def owners_of(column: str) -> list[str]:
+    return modality_of(column).split("+")
 
 
 def features_of(columns: Iterable[str], modality: str | None = None) -> list[str]:

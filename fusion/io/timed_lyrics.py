@@ -11,6 +11,7 @@ from coverfuse.errors import InputError
 from coverfuse.io.audio_folders import AUDIO_ENDINGS
 from coverfuse.io.tables import Source, Table, as_path, as_text, parse_numbers, read_table
 
+TALK = "[speech]"  # starts the text of a line that is talked and not sung. Its words may follow.
 _ALIASES = {
     "audio": ("filepath", "path", "file"),
     "start": ("start_time", "time_start", "begin"),

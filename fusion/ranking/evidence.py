@@ -1,11 +1,16 @@
 """Training-free fusion: each modality's summary as evidence, which adds up."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from coverfuse.io.schema import summary_column
+from coverfuse.io.schema import modalities_of, summary_column
+from coverfuse.models.folders import read_card
+from coverfuse.models.hub import BUNDLED
+from coverfuse.ranking.calibration import NO_EVIDENCE, Calibrations
+from coverfuse.ranking.nulls import NULLS
 
 _NEUTRAL, _MISMATCH_SLOPE = 1.5, 0.3
 _SAME_WORDS, _SHARED_SAY = ("phonemes", "lyrics"), 0.6  # two views of one thing must not outvote the rest
@@ -24,3 +29,23 @@ def evidence(table: pd.DataFrame, modalities: Sequence[str]) -> np.ndarray:
     words = np.isin(modalities, _SAME_WORDS)
     ratios[np.ix_((~np.isnan(summaries[:, words])).sum(1) > 1, words)] *= _SHARED_SAY
     return ratios
+
+
+def is_judged(table: pd.DataFrame) -> np.ndarray:
+    """For each pair, whether any modality can tell."""
+    return ~np.isnan(table[list(map(summary_column, modalities_of(table)))].to_numpy(np.float32)).all(1)
+
+
+def untrained_scores(table: pd.DataFrame, modalities: Sequence[str]) -> np.ndarray:
+    return np.where(is_judged(table), evidence(table, modalities).sum(1), NO_EVIDENCE)
+
+
+def untrained_log_ratios(table: pd.DataFrame, kinds: pd.Categorical) -> np.ndarray:
+    """The log-likelihood ratios that training-free fusion gives a candidates table, with these ``query_kinds``."""
+    return _calibrations().log_ratios(kinds, untrained_scores(table, modalities_of(table)))
+
+
+@functools.cache
+def _calibrations() -> Calibrations:
+    """They were fitted along with the nulls, on whose scale they depend."""
+    return Calibrations.from_json(read_card(BUNDLED / NULLS)["untrained"])

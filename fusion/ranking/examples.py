@@ -48,5 +48,9 @@ class Examples:
         both = (np.bincount(queries, relevant) > 0) & (np.bincount(queries, ~relevant) > 0)
         return rows[kept & both[queries]]
 
+    def share(self, size: int = 0) -> float:
+        """That of covers among ``size`` candidates for each query, or else among those that are listed."""
+        return float(self.relevant.sum() / max(len(self.relevant), size * len(np.unique(self.queries))))
+
     def lists(self, inputs: np.ndarray, start: np.ndarray) -> Lists:
         return Lists(inputs, self.relevant, np.unique(self.queries, return_counts=True)[1], start)

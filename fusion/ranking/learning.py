@@ -5,7 +5,7 @@ the training data lacked, by way of their modality's summary.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,14 +13,25 @@ import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.features.registry import BUILT_IN
-from coverfuse.io.schema import features_of, is_derived, modality_of, summary_column
+from coverfuse.io.schema import (
+    derived_column,
+    features_of,
+    is_derived,
+    kind_of,
+    modalities_of,
+    modality_of,
+    owners_of,
+)
 from coverfuse.models.lambdamart import Lists, TreeSettings, fit_weights, grow_trees
-from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.calibration import NO_EVIDENCE
+from coverfuse.ranking.evidence import evidence, is_judged
 from coverfuse.ranking.examples import Examples
 
 if TYPE_CHECKING:
     import lightgbm
 
+_NEUTRAL = {"query": 1.5, "candidate": 1.5, "summary": 1.5, "query_rank": 0.2, "candidate_rank": 0.2}
+_POOLED = 3  # queries
 _FEW_WORKS, _TREES_FOR_FEW_WORKS = 12, 20  # with fewer works, none are held out to stop on
 
 
@@ -31,36 +42,61 @@ class Fusion:
     weights: dict[str, float]
     inputs: Sequence[str] = ()
     trees: "lightgbm.Booster | None" = None
+    diffusion: dict[str, float] = field(default_factory=dict)  # the weights of covers of covers
+    no_evidence: float | None = NO_EVIDENCE  # the score of a pair that no modality can judge; None for no rule
+    neutral: dict[str, float] = field(default_factory=dict)  # what the trees read where an input is missing
 
     def scores(self, table: pd.DataFrame) -> np.ndarray:
         scores = self._weighted(table).sum(1, dtype=float)
-        return scores if self.trees is None else scores + self.trees.predict(_matrix(table, self.inputs))
+        if self.trees is not None:
+            scores += self.trees.predict(self.matrix(table))
+        return scores if self.no_evidence is None else np.where(is_judged(table), scores, self.no_evidence)
 
     def shares(self, table: pd.DataFrame) -> pd.DataFrame:
         """Each modality's part of each score: its weighted evidence, and its inputs' SHAP values in the trees."""
         shares = pd.DataFrame(self._weighted(table).astype(float), table.index, list(self.weights))
         if self.trees is not None:
-            parts = np.asarray(self.trees.predict(_matrix(table, self.inputs), pred_contrib=True))
+            parts = np.asarray(self.trees.predict(self.matrix(table), pred_contrib=True))
             for name in self.weights:
-                own = np.flatnonzero([modality_of(column) == name for column in self.inputs])
-                shares[name] += parts[:, own].sum(1) + parts[:, -1] / len(self.weights)
+                own = [(name in owners) / len(owners) for owners in map(owners_of, self.inputs)]
+                shares[name] += parts @ [*own, 1 / len(self.weights)]
+        if self.no_evidence is not None:
+            shares.loc[~is_judged(table)] = 0
+            shares.loc[~is_judged(table), modalities_of(table)] = self.no_evidence / len(modalities_of(table))
         return shares
 
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """The trees' inputs."""
+        return self.filled(_matrix(table, self.inputs))
+
+    def filled(self, inputs: np.ndarray) -> np.ndarray:
+        return np.where(
+            np.isnan(inputs), np.array([self.neutral.get(name, np.nan) for name in self.inputs], np.float32), inputs
+        )
+
     def _weighted(self, table: pd.DataFrame) -> np.ndarray:
-        return evidence(table, list(self.weights)) * np.array(list(self.weights.values()), np.float32)
+        names = list(self.weights)
+        weighted = evidence(table, names) * np.array(list(self.weights.values()), np.float32)
+        return (
+            weighted + _gains(table, names) * np.array([self.diffusion.get(name, 0) for name in names], np.float32)
+            if self.diffusion
+            else weighted
+        )
 
 
 def learn(examples: Examples, modalities: Sequence[str], settings: TreeSettings) -> Fusion:
     """Fit a fusion of these modalities to examples that ``hardest`` chose."""
     if not len(examples.table):
         raise InputError("training needs queries with both a cover and a non-cover among their candidates; add works")
-    fitted = fit_weights(examples.lists(evidence(examples.table, modalities), np.zeros(0)))
-    weights = dict(zip(modalities, fitted.tolist(), strict=True))
+    linear = np.hstack([evidence(examples.table, modalities), _gains(examples.table, modalities)])
+    fitted = fit_weights(examples.lists(linear, np.zeros(0)), np.repeat([1, 0.5], len(modalities)))
+    weights, diffusion = (dict(zip(modalities, part.tolist(), strict=True)) for part in np.split(fitted, 2))
     # Our raw scores shift between collections, and between text and audio; the normalised ones do not.
-    own = [column for column in examples.table if modality_of(column) in modalities]
+    own = [column for column in examples.table if _is_within(column, modalities)]
     inputs = [column for column in own if is_derived(column) or modality_of(column) not in BUILT_IN]
-    trees = _stop_early_and_refit(examples, lambda part: _with_blanks(part, weights, inputs), settings)
-    return Fusion(weights, inputs, trees)
+    start = Fusion(weights, inputs, None, diffusion, None, _neutral_values(examples.table, inputs))
+    trees = _stop_early_and_refit(examples, lambda part: _with_blanks(part, start), settings)
+    return replace(start, trees=trees, no_evidence=NO_EVIDENCE)
 
 
 def learn_plain(examples: Examples, modalities: Sequence[str], settings: TreeSettings) -> Fusion:
@@ -81,7 +117,7 @@ def cross_validate(
     learner: Callable[[Examples, Sequence[str], TreeSettings], Fusion] = learn,
 ) -> np.ndarray:
     """Every pair's score from a fusion that was trained without the query's work."""
-    examples = replace(examples, table=examples.table[[c for c in examples.table if modality_of(c) in modalities]])
+    examples = replace(examples, table=examples.table[[c for c in examples.table if _is_within(c, modalities)]])
     untrained, scores = evidence(examples.table, modalities).sum(1), np.empty(len(examples.table))
     for training, test in examples.split(folds):
         hardest = examples.take(examples.hardest(training, untrained))
@@ -100,24 +136,46 @@ def _stop_early_and_refit(
     return grow_trees(lists_of(examples), replace(settings, trees=trees))
 
 
-def _with_blanks(examples: Examples, weights: dict[str, float], inputs: Sequence[str]) -> Lists:
+def _with_blanks(examples: Examples, start: Fusion) -> Lists:
     """The lists, and a copy in which modalities are missing for whole lists and for single candidates.
 
-    LightGBM reads NaN as 0 in an input that never had one, which would score an instrumental as a mismatch.
+    LightGBM reads NaN as 0 in an input that never had one, which would score an instrumental as a mismatch. In the
+    copy, several queries share a list, so that a score means the same for any query and can become a probability.
     """
-    generator = np.random.default_rng(0)
-    lists = examples.lists(_matrix(examples.table, inputs), np.zeros(0))
-    blank = np.repeat(generator.random((len(lists.sizes), len(weights))) < 0.3, lists.sizes, axis=0)
+    generator, names = np.random.default_rng(0), list(start.weights)
+    lists = examples.lists(_matrix(examples.table, start.inputs), np.zeros(0))
+    blank = np.repeat(generator.random((len(lists.sizes), len(names))) < 0.3, lists.sizes, axis=0)
     blank[blank.all(1)] = False
     blank |= generator.random(blank.shape) < 0.1
-    owners = [list(weights).index(modality_of(column)) for column in inputs]
-    summaries, weighted = examples.table[list(map(summary_column, weights))], Fusion(weights)
+    needs = np.array([[name in owners_of(column) for column in start.inputs] for name in names])
+    blanked = np.where(blank @ needs, np.nan, lists.inputs)
+    pools = np.repeat(generator.permutation(len(lists.sizes)) // _POOLED, lists.sizes)
+    order = np.argsort(pools, kind="stable")
+    inputs = np.vstack([lists.inputs, blanked[order]])
     return Lists(
-        np.vstack([lists.inputs, np.where(blank[:, owners], np.nan, lists.inputs)]),
-        np.tile(lists.relevant, 2),
-        np.tile(lists.sizes, 2),
-        np.concatenate([weighted.scores(summaries), weighted.scores(summaries.mask(blank))]),
+        start.filled(inputs),
+        np.append(lists.relevant, lists.relevant[order]),
+        np.append(lists.sizes, np.bincount(pools)),
+        start.scores(pd.DataFrame(inputs, columns=start.inputs)),
+        [kind_of(column) != "amount" for column in start.inputs],
     )
+
+
+def _neutral_values(table: pd.DataFrame, inputs: Sequence[str]) -> dict[str, float]:
+    """Between a mismatch and a match. Trees that could tell what is missing would learn their data's habits from it."""
+    neutral = {}
+    for column in filter(is_derived, inputs):
+        kind = kind_of(column)
+        neutral[column] = float(np.nan_to_num(table[column].median())) if kind == "amount" else _NEUTRAL.get(kind, 0)
+    return neutral
+
+
+def _is_within(column: str, modalities: Sequence[str]) -> bool:
+    return set(owners_of(column)) <= set(modalities)
+
+
+def _gains(table: pd.DataFrame, modalities: Sequence[str]) -> np.ndarray:
+    return np.nan_to_num(_matrix(table, [derived_column(name, "neighbours") for name in modalities]))
 
 
 def _matrix(table: pd.DataFrame, inputs: Sequence[str]) -> np.ndarray:

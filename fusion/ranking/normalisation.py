@@ -1,9 +1,11 @@
-"""Score normalisation: how a pair's score stands among its query's scores against a cohort, and its candidate's.
+"""Score normalisation: from a pair's score to z-scores, as seen from its query and from its candidate.
 
-A score of 0.3 may be remarkable for one track and usual for a hub, which resembles many. Z-norm, as in speaker
-verification, removes that hubness. It lets scores be added up, and a ranker be carried to another collection. In a
-candidates table, feature ``m.f`` brings the columns ``m.f@query`` and ``m.f@candidate`` (z-scores) and
-``m.f@query_rank`` and ``m.f@candidate_rank`` (reciprocal ranks).
+A score may be remarkable for one track and usual for a hub, which resembles many. Scoring every track against a
+cohort shows that hubness. For a feature that has a null, the cohort only refines the null's z-score, within bounds.
+For any other it is all there is to go by (z-norm, as in speaker verification).
+
+In a candidates table, feature ``m.f`` brings the columns ``m.f@query`` and ``m.f@candidate`` (z-scores), and
+``m.f@query_rank`` and ``m.f@candidate_rank``: the reciprocal of its rank among that track's strangers.
 """
 
 import numpy as np
@@ -19,6 +21,10 @@ _TRIMMED = 0.1  # the top of a list may be covers, which must not raise the bar 
 _POOLED = 0.2  # the share of a track's variance that is the collection's, which steadies it
 _TYPICAL_PAIRS = 20  # a feature's typical values count as much as this many pairs
 _LISTED = 2.5  # deviations: about how far a system's top candidates stand above unrelated tracks
+_LIKELY_COVER = 3.5  # a z-score against the null. Such a track of the cohort is not taken for a stranger.
+_NULL_TRACKS = 12  # the null counts as much as this many strangers
+_SHIFTS, _SCALES = (-0.75, 1.25), (0.9, 1.4)  # the most that they move it and stretch it
+_ABOVE = 0.4  # the mean square of a usual track's z-scores above its mean
 
 
 class Reference:
@@ -54,10 +60,13 @@ class Reference:
         variances = trust * self.squares / self.counts.clip(1) + (1 - trust) * pooled[1]
         return ((scores - means[owners]) / np.sqrt(variances)[owners]).astype(np.float32)
 
+    def better(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """How many of its owner's references beat each score."""
+        return self.ends[owners] - np.searchsorted(self.keys, _sort_keys(owners, scores), "right")
+
     def reciprocal_ranks(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """1 / rank, as if every reference were ``COHORT_SIZE`` long."""
-        better = self.ends[owners] - np.searchsorted(self.keys, _sort_keys(owners, scores), "right")
-        ranks = 1 + better * COHORT_SIZE / self.counts[owners].clip(1)
+        ranks = 1 + self.better(owners, scores) * COHORT_SIZE / self.counts[owners].clip(1)
         return np.where(np.isnan(scores), np.nan, 1 / ranks).astype(np.float32)
 
 
@@ -72,35 +81,72 @@ def _scores_of(keys: np.ndarray) -> np.ndarray:
     return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits).astype(np.int32).view(np.float32)
 
 
+class RefinedNull:
+    """z-scores against a null, set beside what each track usually scores. ``cohort`` is (tracks, cohort) of them."""
+
+    def __init__(self, cohort: np.ndarray):
+        strangers = cohort < _LIKELY_COVER
+        self.reference = Reference(strangers.nonzero()[0], cohort[strangers], len(cohort))
+        self.counts = self.reference.counts + _NULL_TRACKS
+        self.shifts = (np.where(strangers, cohort, 0).sum(1) / self.counts).clip(*_SHIFTS)
+        above = np.where(strangers, cohort - self.shifts[:, None], 0).clip(0)
+        self.scales = np.sqrt(((above**2).sum(1) / _ABOVE + _NULL_TRACKS) / self.counts).clip(*_SCALES)
+
+    def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return ((scores - self.shifts[owners]) / self.scales[owners]).astype(np.float32)
+
+    def reciprocal_ranks(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        expected = _NULL_TRACKS / (1 + np.exp(1.9 * scores.clip(-20, 20)))  # a logistic stands in for the null's tail
+        better = self.reference.better(owners, scores) + expected
+        return (1 / (1 + better * COHORT_SIZE / self.counts[owners])).astype(np.float32)
+
+
+class ZNorm:
+    """z-scores against a reference alone, which is drawn towards the ``pooled`` mean and variance."""
+
+    def __init__(self, reference: Reference, pooled: tuple[float, float], offset: float = 0):
+        self.reference, self.pooled, self.offset = reference, pooled, np.float32(offset)
+        self.reciprocal_ranks = reference.reciprocal_ranks
+
+    def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.reference.z_scores(owners, scores, self.pooled) + self.offset
+
+
 class Normaliser:
     """One feature's references, for tracks as queries and as candidates."""
 
-    def __init__(self, by_query: Reference, by_candidate: Reference, pooled: tuple[float, float], offset: float = 0):
-        self.by_query, self.by_candidate, self.pooled, self.offset = by_query, by_candidate, pooled, np.float32(offset)
+    def __init__(self, by_query: RefinedNull | ZNorm, by_candidate: RefinedNull | ZNorm):
+        self.by_query, self.by_candidate = by_query, by_candidate
 
     @classmethod
-    def from_cohort(cls, scores: np.ndarray, cohort: np.ndarray, feature: Feature) -> "Normaliser":
-        """``scores`` are (tracks, cohort, sides): as the query and, if that differs, as the candidate."""
-        owners = np.repeat(np.arange(len(scores)), len(cohort))
-        sides = [Reference(owners, side.ravel(), len(scores)) for side in np.moveaxis(scores, 2, 0)]
-        return cls(sides[0], sides[-1], sides[0].pooled(cohort, feature.typical))
+    def from_null(cls, cohort_scores: np.ndarray) -> "Normaliser":
+        """The scores are (tracks, cohort, sides): as the query and, if that differs, as the candidate."""
+        sides = [RefinedNull(side) for side in np.moveaxis(cohort_scores, 2, 0)]
+        return cls(sides[0], sides[-1])
+
+    @classmethod
+    def from_cohort(cls, cohort_scores: np.ndarray, cohort: np.ndarray, feature: Feature) -> "Normaliser":
+        size = len(cohort_scores)
+        owners = np.repeat(np.arange(size), len(cohort))
+        sides = [Reference(owners, side.ravel(), size) for side in np.moveaxis(cohort_scores, 2, 0)]
+        pooled = sides[0].pooled(cohort, feature.typical)
+        return cls(ZNorm(sides[0], pooled), ZNorm(sides[-1], pooled))
 
     @classmethod
     def from_lists(cls, pairs: Pairs, scores: np.ndarray, size: int) -> "Normaliser":
         """For a system that scored only its own lists, which are then all that there is to go by."""
         by_query, by_candidate = Reference(pairs.queries, scores, size), Reference(pairs.candidates, scores, size)
-        return cls(by_query, by_candidate, by_query.pooled(np.arange(size), None), _LISTED)
+        pooled = by_query.pooled(np.arange(size), None)
+        return cls(ZNorm(by_query, pooled, _LISTED), ZNorm(by_candidate, pooled, _LISTED))
 
-    def columns(self, column: str, pairs: Pairs, scores: np.ndarray) -> dict[str, np.ndarray]:
-        """A feature's column, and those derived from it."""
-        queries, candidates = pairs.queries, pairs.candidates
+    def columns(self, column: str, pairs: Pairs, raw: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """A feature's ``raw`` column, and those derived from its ``scores``: against its null, or else the same."""
         return {
-            column: scores,
-            derived_column(column, "query"): self.by_query.z_scores(queries, scores, self.pooled) + self.offset,
-            derived_column(column, "query_rank"): self.by_query.reciprocal_ranks(queries, scores),
-            derived_column(column, "candidate"): self.by_candidate.z_scores(candidates, scores, self.pooled)
-            + self.offset,
-            derived_column(column, "candidate_rank"): self.by_candidate.reciprocal_ranks(candidates, scores),
+            column: raw,
+            derived_column(column, "query"): self.by_query.z_scores(pairs.queries, scores),
+            derived_column(column, "query_rank"): self.by_query.reciprocal_ranks(pairs.queries, scores),
+            derived_column(column, "candidate"): self.by_candidate.z_scores(pairs.candidates, scores),
+            derived_column(column, "candidate_rank"): self.by_candidate.reciprocal_ranks(pairs.candidates, scores),
         }
 
 
@@ -116,6 +162,6 @@ def normalised_by_lists(table: pd.DataFrame) -> pd.DataFrame:
         features = {column: Feature(split_column(column)[1]) for column in features_of(table, modality)}
         for column in features:
             scores = table[column].to_numpy(np.float32)
-            columns |= Normaliser.from_lists(pairs, scores, len(ids)).columns(column, pairs, scores)
+            columns |= Normaliser.from_lists(pairs, scores, len(ids)).columns(column, pairs, scores, scores)
         columns[summary_column(modality)] = summarise(columns, features)
     return table.assign(**columns)

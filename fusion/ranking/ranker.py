@@ -17,11 +17,11 @@ from coverfuse.eval.metrics import score_queries
 from coverfuse.features.arrays import digest
 from coverfuse.features.registry import BUILT_IN, find_modality
 from coverfuse.io.atomic import writing_model
-from coverfuse.io.schema import SIDES, features_of, modalities_of, modality_of
+from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, modality_of
 from coverfuse.models.folders import read_card, write_card
 from coverfuse.models.lambdamart import TreeSettings, read_trees
-from coverfuse.ranking.calibration import Calibration
-from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.calibration import Calibration, Calibrations, probabilities, query_kinds
+from coverfuse.ranking.evidence import evidence, untrained_log_ratios
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.learning import Fusion, cross_validate, learn
 from coverfuse.ranking.normalisation import normalised_by_lists
@@ -91,7 +91,12 @@ class Ranker(BaseEstimator):
         metrics = {s: score_queries(examples.queries, held_out[s], examples.relevant, covers) for s in tried}
         self.settings_ = max(tried, key=lambda settings: metrics[settings][self.measure].mean())
         self.held_out_scores_ = held_out[self.settings_]
-        self.calibration_ = Calibration.fit(self.held_out_scores_, examples.relevant, int((covers > 0).sum()), size)
+        self.calibration_ = Calibrations.fit(
+            query_kinds(examples.table, examples.queries),
+            self.held_out_scores_,
+            examples.relevant,
+            examples.share(size),
+        )
         hardest = examples.hardest(np.arange(len(examples.table)), evidence(examples.table, modalities).sum(1))
         self.fusion_ = learn(examples.take(hardest), modalities, self.settings_)
         self.features_ = features_of(examples.table)
@@ -106,9 +111,19 @@ class Ranker(BaseEstimator):
         return self.fusion_.scores(self._known(X))
 
     def predict_proba(self, X: pd.DataFrame, size: int = 0) -> np.ndarray:
-        """For each pair of ``X``, the probabilities of no cover and of a cover, among ``size`` tracks."""
-        probability = self.calibration_.probability(self.predict(X), size)
+        """For each pair of ``X``, the chances of no cover and of a cover, among ``size`` tracks or those listed."""
+        table = self._known(X)
+        log_ratios = self.log_ratios(table, self.fusion_.scores(table))
+        probability = probabilities(pd.factorize(table["query"])[0], log_ratios, size)
         return np.column_stack([1 - probability, probability])
+
+    def log_ratios(self, X: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+        """The log-likelihood ratio of each pair of ``X``, which has these ``scores``."""
+        queries = pd.factorize(X["query"])[0]
+        with_nulls = [name for name in modalities_of(X) if derived_column(name, "amount") in X]
+        ours = X[[column for column in X if modality_of(column) in with_nulls]]
+        otherwise = untrained_log_ratios(ours, query_kinds(ours, queries)) if with_nulls else 0
+        return self.calibration_.log_ratios(query_kinds(X, queries), scores, otherwise)
 
     def explain(self, X: pd.DataFrame) -> pd.DataFrame:
         """Each modality's share of the score of each pair of ``X``. A row's shares add up to the score."""
@@ -137,6 +152,9 @@ class Ranker(BaseEstimator):
                 settings=asdict(self.settings_),
                 features=self.features_,
                 weights=self.fusion_.weights,
+                diffusion=self.fusion_.diffusion,
+                no_evidence=self.fusion_.no_evidence,
+                neutral=self.fusion_.neutral,
                 inputs=list(self.fusion_.inputs),
                 trees=digest(trees),
                 calibration=asdict(self.calibration_),
@@ -156,8 +174,20 @@ class Ranker(BaseEstimator):
             if digest(trees) != card["trees"]:  # LightGBM may crash on a damaged file
                 raise ValueError(f"{_TREES} is not the file that was saved")
             ranker = cls(**card["parameters"])
-            ranker.fusion_ = Fusion(card["weights"], card["inputs"], read_trees(trees))
-            ranker.settings_, ranker.calibration_ = TreeSettings(**card["settings"]), Calibration(**card["calibration"])
+            ranker.fusion_ = Fusion(
+                card["weights"],
+                card["inputs"],
+                read_trees(trees),
+                card.get("diffusion", {}),
+                card.get("no_evidence"),
+                card.get("neutral", {}),
+            )
+            ranker.settings_, saved = TreeSettings(**card["settings"]), card["calibration"]
+            ranker.calibration_ = (
+                Calibrations.from_json(saved)
+                if card["format"] > 1
+                else Calibrations({"": Calibration.from_format_1(saved)}, not saved["size"])
+            )
             ranker.features_, ranker.signs_, ranker.manifest_ = card["features"], card["signs"], _manifest_in(card)
             ranker.report_, ranker.trained_on_ = pd.DataFrame(card["report"]), card["trained_on"]
         except InputError:

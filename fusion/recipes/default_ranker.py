@@ -1,88 +1,139 @@
-"""Rebuild the bundled ranker.
+"""Rebuild the bundled nulls, and then the bundled ranker, from the hard conditions' tuning part.
 
-    python -m coverfuse.recipes.default_ranker YOUTUBE_COVERS/tracks.csv
-
-It must serve collections unlike its own, so it also trains on copies of its data with titles swapped
-between works, with words and phones misheard, and with whole modalities gone.
-Its chroma encoder never saw these works.
+python -m coverfuse.recipes.default_ranker DATA_FOLDER
 """
 
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import typer
+from safetensors.numpy import save_file
 
 import coverfuse
-from coverfuse.data.inputs import read_inputs
-from coverfuse.experiments.study import Study, study
-from coverfuse.io.schema import modality_of
+from coverfuse.data.manifest import Manifest, by_column
+from coverfuse.data.pairs import Pairs
+from coverfuse.data.provenance import merge_records, training_record
+from coverfuse.eval.metrics import score_queries
+from coverfuse.io.schema import SIDES, owners_of
+from coverfuse.models.folders import WEIGHTS, write_card
 from coverfuse.models.hub import BUNDLED
-from coverfuse.ranking.evidence import evidence
+from coverfuse.ranking.calibration import Calibrations, query_kinds
+from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
-from coverfuse.runtime.config import Config
+from coverfuse.ranking.nulls import NULLS, Null, bundled_nulls, covariates
+from coverfuse.recipes.hard_conditions import Condition, conditions, youtube_part
+from coverfuse.runtime.store import Store
+
+_NULL_PAIRS = 4000  # from each condition
 
 
-def swap_titles(tracks: pd.DataFrame, share: float = 0.2, seed: int = 0) -> pd.DataFrame:
-    """The tracks, with the titles of a random ``share`` of them passed round among those."""
-    chosen = tracks.sample(frac=share, random_state=seed).index
-    swapped = tracks.copy()
-    swapped.loc[chosen, "title"] = np.roll(tracks.loc[chosen, "title"], 1)
-    return swapped
+@dataclass(frozen=True)
+class Scored:
+    """A condition's candidates table, with rows for ids, and the truth."""
+
+    table: pd.DataFrame
+    works: np.ndarray  # by row
+    covers: np.ndarray  # by row: how many the candidates hold
+    size: int
+    manifest: Manifest
+
+    @property
+    def relevant(self) -> np.ndarray:
+        return self.works[self.table["query"]] == self.works[self.table["candidate"]]
+
+    @property
+    def share(self) -> float:
+        return float(self.covers[self.table["query"].unique()].mean() / self.size)
+
+    def alone(self, modality: str) -> "Scored":
+        return replace(self, table=self.table[[c for c in self.table if c in SIDES or owners_of(c) == [modality]]])
+
+    def mean_average_precision(self, scores: np.ndarray) -> float:
+        return float(score_queries(self.table["query"].to_numpy(), scores, self.relevant, self.covers)["map"].mean())
 
 
-def mishear(tracks: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-    """The tracks with mistakes in their words and, independently, in their phones, as from audio.
-
-    Phones that are pronounced from a transcript share its mistakes, which would teach that one of the two is enough.
-    """
-    heard, generator = coverfuse.extract(tracks, modalities="phonemes,lyrics"), np.random.default_rng(seed)
-
-    def garble(texts: pd.Series, worst: float) -> list[str]:
-        units = [np.array(text.split(), object) for text in texts.fillna("")]
-        everything, garbled = np.concatenate(units), []
-        for track in units:
-            wrong, dropped = generator.random((2, len(track))) < generator.uniform(0, worst) * np.array([[1], [0.3]])
-            garbled.append(" ".join(np.where(wrong, generator.choice(everything, len(track)), track)[~dropped]))
-        return garbled
-
-    # A word is wrong if any of its four or so phones is.
-    return tracks.assign(phonemes=garble(heard["phonemes"], 0.5), lyrics=garble(heard["lyrics"], 1 - 0.5**4))
+def score_conditions(found: Mapping[str, Condition]) -> Iterator[tuple[str, Scored]]:
+    for name, condition in found.items():
+        pipeline = coverfuse.Pipeline(coverfuse.Config(modalities=condition.modalities), "untrained")
+        catalogue = pipeline.extract(condition.tracks)
+        tracks, pairs = catalogue.extracted.tracks, pipeline.shortlist(catalogue, catalogue.extracted.queries())
+        works, offered = tracks["work"].to_numpy(str), catalogue.offered
+        covers = (works[:, None] == works[offered]).sum(1) - offered
+        if "source" in tracks:  # a clip's own recording would be too easy
+            sources, files = tracks["source"].to_numpy(object), tracks["audio"].map(str).to_numpy(object)
+            pairs, covers = pairs[sources[pairs.queries] != files[pairs.candidates]], covers - pd.notna(sources)
+        table = pd.concat(pipeline.score(catalogue, pairs), ignore_index=True)
+        scored = Scored(table, works, covers, int(offered.sum()), catalogue.index.manifest)
+        yield name, scored
+        yield from ((f"{name}, {modality} alone", scored.alone(modality)) for modality in condition.alone)
 
 
-def study_of(tracks: pd.DataFrame, modalities: str | None = None) -> Study:
-    config = Config(modalities=modalities)
-    return study(config, read_inputs(config, tracks))
+def fit_nulls(found: Mapping[str, Condition]) -> None:
+    """On strangers from every condition. Real recordings are few, and count threefold."""
+    samples, generator = defaultdict(list), np.random.default_rng(0)
+    for condition in found.values():
+        catalogue = coverfuse.Pipeline(coverfuse.Config(modalities=condition.modalities)).extract(condition.tracks)
+        works = catalogue.extracted.tracks["work"].to_numpy(str)
+        queries, candidates = catalogue.extracted.queries(), np.flatnonzero(catalogue.offered)
+        drawn = Pairs(*(generator.choice(rows, _NULL_PAIRS) for rows in (queries, candidates)))
+        drawn = Pairs.union([drawn[works[drawn.queries] != works[drawn.candidates]]])
+        for name, scorers in catalogue.resident.scorers.items():
+            for scorer in scorers if name not in condition.unfair else ():
+                pairs = drawn[scorer.present[drawn.queries] & scorer.present[drawn.candidates]]
+                known = covariates(scorer, pairs.queries, pairs.candidates)
+                weights = np.full(len(pairs), 3.0 if "audio" in condition.tracks else 1.0)
+                scores = scorer.score(pairs.queries, pairs.candidates).T
+                for column, own in zip(by_column(name, scorer.features), scores, strict=True):
+                    samples[column].append((own, known, weights))
+    nulls = {column: Null.fit(*map(np.concatenate, zip(*parts, strict=True))) for column, parts in samples.items()}
+    arrays = {f"{column}/{part}": array for column, null in nulls.items() for part, array in vars(null).items()}
+    save_file(arrays, BUNDLED / NULLS / WEIGHTS)
+    bundled_nulls.cache_clear()
 
 
-def main(table: Path) -> None:
-    tracks = coverfuse.load_tracks(table)
-    found = study_of(tracks)
-    clean, pairs = found.examples.table, ["query", "candidate"]
-    spoiled = study_of(swap_titles(tracks), "metadata").examples.table
-    misheard = study_of(mishear(tracks), "phonemes,lyrics").examples.table
+def fit_ranker(scored: Mapping[str, Scored]) -> coverfuse.Ranker:
+    parts = list(scored.values())
+    owners = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
+    table = pd.concat([part.table for part in parts], ignore_index=True)
+    relevant, shares = np.concatenate([part.relevant for part in parts]), np.array([part.share for part in parts])
+    ours, theirs = (np.concatenate([part.works[part.table[side]] for part in parts]) for side in SIDES)
+    works = pd.Categorical(ours)
+    queries, _ = pd.factorize(Pairs(owners, table["query"].to_numpy()).keys())
+    examples = Examples(table, queries, relevant, works, works.categories.get_indexer(theirs))
+    manifest = Manifest()
+    for part in parts:
+        manifest |= part.manifest
+    ranker = coverfuse.Ranker(trees=300, leaves=15, folds=3).fit_examples(examples, manifest)
+    held_out = ranker.held_out_scores_
+    kinds = query_kinds(table, queries)
+    ranker.calibration_ = Calibrations.fit(kinds, held_out, relevant, shares[owners]).unbounded()
+    untrained = untrained_scores(table, list(ranker.fusion_.weights))
+    write_card(
+        BUNDLED / NULLS,
+        NULLS,
+        untrained=asdict(Calibrations.fit(kinds, untrained, relevant, shares[owners]).unbounded()),
+    )
+    for number, (name, part) in enumerate(scored.items()):
+        ranked, plain = (part.mean_average_precision(scores[owners == number]) for scores in (held_out, untrained))
+        print(f"{name}: cross-validated MAP {ranked:.3f}, training-free {plain:.3f}")
+    return ranker
 
-    def without(*modalities: str) -> pd.DataFrame:
-        return clean[[column for column in clean if modality_of(column) not in modalities]]
 
-    copies = {
-        "everything": clean,
-        "titles swapped": without("metadata").merge(spoiled, on=pairs, how="left"),
-        "no metadata": without("metadata"),
-        "audio alone": without("metadata", "lyrics", "phonemes"),
-        "misheard": without("metadata", "lyrics", "phonemes").merge(misheard, on=pairs, how="left"),
-    }
-    repeated = found.examples.take(np.tile(np.arange(len(clean)), len(copies)))
-    offsets = np.repeat(np.arange(len(copies)) * len(tracks), len(clean))
-    examples: Examples = replace(repeated, table=pd.concat(copies.values()), queries=repeated.queries + offsets)
-    ranker = coverfuse.Ranker().fit_examples(examples, found.manifest, found.labels.size)
-    held_out = np.split(ranker.held_out_scores_, len(copies))
-    for (name, copy), scores in zip(copies.items(), held_out, strict=True):
-        trained, untrained = (found.metrics(s)["map"].mean() for s in (scores, evidence(copy, found.modalities).sum(1)))
-        print(f"{name}: cross-validated MAP {trained:.3f}, training-free {untrained:.3f}")
-    ranker.held_out_scores_ = held_out[0]
-    found.describe(ranker)
+def main(data: Path) -> None:
+    found = conditions(data, report=False)
+    fit_nulls(found)
+    ranker = fit_ranker(dict(score_conditions(found)))
+    crowd = found["a crowd, by audio"].tracks
+    taught = (
+        youtube_part(data, report=False),
+        crowd[crowd["role"] != "candidate"],
+        coverfuse.load_tracks(data / "web-covers"),
+    )
+    ranker.trained_on_ = merge_records(training_record(part, ["audio", "chroma", "lyrics"], Store()) for part in taught)
     ranker.save(BUNDLED / "ranker")
 
 

@@ -1,4 +1,4 @@
-"""The phone head's training set: synthetic singing over music, and remixes of five real songs."""
+"""The phone head's training set: remixes of real songs, synthetic singing over music, and talk to ignore."""
 
 import functools
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from scipy import fft
 from tqdm import trange
 
 from coverfuse.features.decoding import RATE, decode
+from coverfuse.io.timed_lyrics import TALK, read_timed_lyrics
 from coverfuse.recipes import band, speakers
 from coverfuse.synthetic.singer import Phrase, Style, reverberate
 
@@ -25,53 +26,56 @@ TRAINING_SONGS = (
 )
 TUNING_SONGS = ("seculaire-feat-nyme-saru", "te-amo-fabios-la-nueva-expresion-de-la-cancion")
 REPORTING_SONGS = ("de-bonne-humeur-le-nez-tordu", "guayeteo-jhoyking", "veranderung-doromusis")
+# Of the karaoke songs, one singer's are for training and tuning, and the two other singers' for reporting.
+_KARAOKE_SINGER, KARAOKE_TUNING = "jonathan-coulton", ("jonathan-coulton-not-about-you",)
 LANGUAGES = "en es fr de it pt nl sv pl ru uk cs el fi hu tr ar fa hi bn si ta zh ja ko vi id".split()
 TUNING_LANGUAGES = ["ro", "bg", "ms"]
 _PIPER_LANGUAGES = "en es fr de it pt el si ja id hi".split()
-SECONDS = 30
+SECONDS = 45
 Line = tuple[float, float, str]  # start, end, text
 
 
 class SingingSet:
-    """Writes 30 s clips into ``folder``. Each is seeded by its name, and one that exists is kept."""
+    """Writes clips into ``folder``. Each is seeded by its name, and one that exists is kept."""
 
-    def __init__(self, jamendo: Path, soundfont: Path, folder: Path):
-        self.jamendo, self.soundfont, self.folder = jamendo, soundfont, folder
-        self.songs = pd.read_csv(jamendo / "songs.csv", index_col="id")
-        self.lines = {name: pd.read_csv(jamendo / file).dropna() for name, file in self.songs["lines"].items()}
-        self.audio = {name: decode(jamendo / self.songs.audio[name]) for name in TRAINING_SONGS}
+    def __init__(self, jamendo: Path, karaoke: Path, talk: Path, soundfont: Path, folder: Path):
+        self.soundfont, self.folder = soundfont, folder
+        self.talk = [decode(file) for file in sorted(talk.iterdir())]
+        self.lines = _read_jamendo(jamendo) | _read_karaoke(karaoke)
+        english = [name for name in self.lines if name.startswith(_KARAOKE_SINGER) and name not in KARAOKE_TUNING]
+        self.training, self.tuning = (list(TRAINING_SONGS), english), [*TUNING_SONGS, *KARAOKE_TUNING]
+        others = [name for name in _read_karaoke(karaoke) if not name.startswith(_KARAOKE_SINGER)]
+        self.reporting = [*REPORTING_SONGS, *others]
+        self.audio = {name: decode(self.lines[name]["audio"].iloc[0]) for name in (*TRAINING_SONGS, *english)}
         self.lyrics: dict[str, list[str]] = {}
-        for name in self.songs.index.difference([*TUNING_SONGS, *REPORTING_SONGS]):
-            self.lyrics.setdefault(self.songs.language[name], []).extend(self.lines[name].lyrics_line.unique())
-        self.interludes = np.concatenate([piece for name in TRAINING_SONGS for piece in self._interludes(name)])
+        for name in sorted(self.lines.keys() - {*self.tuning, *self.reporting}):
+            self.lyrics.setdefault(self.lines[name]["language"].iloc[0], []).extend(self.lines[name]["text"].unique())
+        self.interludes = np.concatenate([piece for name in self.audio for piece in self._interludes(name)])
         folder.mkdir(parents=True, exist_ok=True)
 
-    def write(self, clips: int) -> pd.DataFrame:
-        """The table of timed lines that ``coverfuse finetune phonemes`` reads."""
-        tables = [self._clip(number, "train") for number in trange(clips, desc="singing", disable=None)]
-        tables += [self._clip(number, "validation") for number in range(6)]
-        return pd.concat(tables + [self.real_song(name, "validation") for name in TUNING_SONGS])
+    def write(self, clips: int, spoken: int) -> pd.DataFrame:
+        """The table of timed lines that ``coverfuse finetune phonemes`` reads.
 
-    def real_song(self, name: str, split: str) -> pd.DataFrame:
-        audio = str((self.jamendo / self.songs.audio[name]).resolve())
-        lines = self.lines[name].set_axis(["start", "end", "text"], axis=1)
-        return lines.assign(audio=audio, language=self.songs.language[name], split=split)
+        The ``spoken`` clips are talk whose words are known. Its phones are as quick as rap's.
+        """
+        tables = [self._clip(number, "train") for number in trange(clips, desc="singing", disable=None)]
+        tables += [self._clip(number, "spoken").assign(split="train") for number in range(spoken)]
+        tables += [self._clip(number, "validation") for number in range(3)]
+        for split, names in (("train", self.audio), ("validation", self.tuning), ("test", self.reporting)):
+            tables += [self.lines[name].assign(split=split) for name in names]
+        return pd.concat(tables)
 
     def _clip(self, number: int, split: str) -> pd.DataFrame:
         path = (self.folder / f"{split}-{number}.flac").resolve()
         if not path.with_suffix(".csv").exists():
-            generator = np.random.default_rng([number, split == "train"])
-            if split != "train":
-                language = TUNING_LANGUAGES[number % len(TUNING_LANGUAGES)]
-                audio, lines = self._synthetic(language, generator)
-            elif number % 20 == 0:
-                language, audio, lines = "en", self._backing(generator, lead=True), []
-            elif number % 4 == 1:
-                name = TRAINING_SONGS[number // 4 % len(TRAINING_SONGS)]
-                language, (audio, lines) = self.songs.language[name], self._remix(name, generator)
+            generator = np.random.default_rng([number, ("validation", "train", "spoken").index(split)])
+            if split == "train":
+                language, audio, lines = self._training_clip(number, generator)
+            elif split == "spoken":
+                language = ("es", "fr", "de", "en")[number % 4]
+                audio, lines = self._synthetic(language, generator, sings=False)
             else:
-                common = generator.random() < 0.62
-                language = str(generator.choice(["en", "en", "es", "fr", "de"] if common else LANGUAGES[4:]))
+                language = TUNING_LANGUAGES[number % len(TUNING_LANGUAGES)]
                 audio, lines = self._synthetic(language, generator)
             audio = _equalise(audio, generator)
             soundfile.write(path, audio / np.abs(audio).max() * generator.uniform(0.3, 0.99), RATE)
@@ -79,17 +83,77 @@ class SingingSet:
             table.assign(audio=path, language=language, split=split).to_csv(path.with_suffix(".csv"), index=False)
         return pd.read_csv(path.with_suffix(".csv"), keep_default_na=False)
 
-    def _synthetic(self, language: str, generator: np.random.Generator) -> tuple[np.ndarray, list[Line]]:
+    def _training_clip(self, number: int, generator: np.random.Generator) -> tuple[str, np.ndarray, list[Line]]:
+        """Of 20 clips, 1 is an instrumental, 1 is talk, 10 are real songs and 8 are synthetic singing."""
+        if number % 20 == 0:
+            return "en", self._backing(generator, lead=True), []
+        if number % 20 == 10:
+            return "en", self._talk_with_music(generator), [(0, SECONDS, TALK)]
+        if number % 2:
+            songs = self.training[number // 2 % 2]
+            name = songs[number // 4 % len(songs)]
+            language, (audio, lines) = self.lines[name]["language"].iloc[0], self._remix(name, generator)
+        else:
+            common = generator.random() < 0.62
+            language = str(generator.choice(["en", "en", "es", "fr", "de", "de"] if common else LANGUAGES[4:]))
+            audio, lines = self._synthetic(language, generator)
+        return language, *self._interrupt(_unit_power(audio), lines, generator)
+
+    def _interrupt(
+        self, audio: np.ndarray, lines: list[Line], generator: np.random.Generator
+    ) -> tuple[np.ndarray, list[Line]]:
+        """Sometimes with talk over the song, or in place of a part of it, as a presenter's would be."""
+        kind, start = generator.random(), generator.uniform(-8, SECONDS - 4)
+        start, end = max(start, 0), min(start + generator.uniform(9, 16), SECONDS)
+        if kind < 0.12:
+            span = slice(int(start * RATE), int(end * RATE))
+            audio[span] += self._talk(generator)[span] * 10 ** (generator.uniform(-10, 2) / 20)
+            lines = [*lines, (start, end, TALK)]
+        elif kind < 0.37:
+            lost = [line for line in lines if line[0] < end and line[1] > start]
+            start, end = min([start, *(line[0] for line in lost)]), max([end, *(line[1] for line in lost)])
+            span = slice(int(start * RATE), int(end * RATE))
+            audio[span] = self._talk_with_music(generator)[span] * 10 ** (generator.uniform(-10, 3) / 20)
+            lines = [*(line for line in lines if line not in lost), (start, end, TALK)]
+        return audio, lines
+
+    def _talk_with_music(self, generator: np.random.Generator) -> np.ndarray:
+        level = 10 ** (generator.uniform(-20, -3) / 20) if generator.random() < 0.5 else 0
+        return self._talk(generator) + level * self._backing(generator, lead=generator.random() < 0.5)
+
+    def _talk(self, generator: np.random.Generator) -> np.ndarray:
+        """A clip's worth of speech with a power of 1: recorded, or from the voices that also sing."""
+        if generator.random() < 0.6:
+            recording = self.talk[generator.integers(len(self.talk))]
+            speech = recording[generator.integers(max(1, len(recording) - SECONDS * RATE)) :][: 2 * SECONDS * RATE]
+            speech = soxr.resample(speech, RATE * generator.uniform(0.75, 1.1), RATE)
+        else:
+            language = str(generator.choice(["en", "en", "en", "es", "fr", "de"]))
+            speaker = str(
+                generator.choice(speakers.PIPER_VOICES if generator.random() < 0.5 else speakers.ESPEAK_VARIANTS)
+            )
+            texts = self._texts(language, generator)
+            speech = np.concatenate(
+                [speakers.speak(f"{next(texts)} {next(texts)}.", language, speaker, generator) for _ in range(4)]
+            )
+        speech = _unit_power(np.resize(speech, SECONDS * RATE))
+        return _unit_power(
+            reverberate(speech, generator.uniform(0.2, 1.5), max(0, generator.uniform(-0.3, 0.3)), generator)
+        )
+
+    def _synthetic(
+        self, language: str, generator: np.random.Generator, *, sings: bool = True
+    ) -> tuple[np.ndarray, list[Line]]:
         piper = language in _PIPER_LANGUAGES and generator.random() < (0.85 if language == "en" else 0.4)
         speaker = str(generator.choice(speakers.PIPER_VOICES if piper else speakers.ESPEAK_VARIANTS))
         style = Style(*generator.uniform([0, 0.88, 0.02, 0.01], [0.7, 1.18, 0.2, 0.05]))
         register, hold = generator.uniform(46, 65), np.exp(generator.uniform(-0.1, 0.8))
-        rapped, doubled = piper and generator.random() < 0.2, generator.random() < 0.2
+        doubled = generator.random() < 0.2
         voice, lines = np.zeros(SECONDS * RATE, np.float32), []
         now = generator.exponential(1.5)
         for text in self._texts(language, generator):
             sung = speakers.speak(text, language, speaker, generator)
-            if not rapped:
+            if sings:
                 phrase = Phrase(sung)
                 seconds = phrase.syllable_seconds
                 seconds = seconds * hold * np.exp(generator.normal(0, 0.3, len(seconds)))
@@ -104,7 +168,7 @@ class SingingSet:
             if start + len(sung) > len(voice):
                 break
             voice[start : start + len(sung)] = sung / sung.std() * generator.uniform(0.75, 1.25)
-            lines.append((now, now + len(sung) / RATE, text))
+            lines.append((now, now + len(sung) / RATE, text if sings else f"{TALK} {text}"))
             now = lines[-1][1] + generator.exponential(3 if generator.random() < 0.1 else 0.35)
             if now > SECONDS - 1.5:
                 break
@@ -126,7 +190,7 @@ class SingingSet:
 
     def _remix(self, name: str, generator: np.random.Generator) -> tuple[np.ndarray, list[Line]]:
         """Whole lines of a real song in a new order, at another speed, in another room, over more music."""
-        speed, song = np.exp(generator.uniform(-0.2, 0.2)), self.lines[name].to_numpy()
+        speed, song = np.exp(generator.uniform(-0.2, 0.2)), self.lines[name][["start", "end", "text"]].to_numpy()
         audio, lines, now = np.zeros(SECONDS * RATE, np.float32), [], generator.uniform(0, 1)
         number = generator.integers(len(song))
         while True:
@@ -158,11 +222,24 @@ class SingingSet:
 
     def _interludes(self, name: str) -> Iterator[np.ndarray]:
         lines, audio = self.lines[name], self.audio[name]
-        for start, end in zip(
-            [0, *lines.end_time + 0.7], [*lines.start_time - 0.3, len(audio) / RATE - 3], strict=True
-        ):
+        for start, end in zip([0, *lines["end"] + 0.7], [*lines["start"] - 0.3, len(audio) / RATE - 3], strict=True):
             if end - start > 2:
                 yield audio[int(start * RATE) : int(end * RATE)] / audio.std()
+
+
+def _read_jamendo(folder: Path) -> dict[str, pd.DataFrame]:
+    """Each song's timed lines. Most have no audio, and lend only their words."""
+    lines = {}
+    for song in pd.read_csv(folder / "songs.csv").itertuples():
+        audio = str((folder / song.audio).resolve()) if isinstance(song.audio, str) else None
+        timed = pd.read_csv(folder / song.lines).dropna().set_axis(["start", "end", "text"], axis=1)
+        lines[song.id] = timed.assign(audio=audio, language=song.language)
+    return lines
+
+
+def _read_karaoke(folder: Path) -> dict[str, pd.DataFrame]:
+    songs = read_timed_lyrics(folder / "lines.csv").drop(columns="split").groupby("audio")
+    return {Path(str(audio)).stem: lines for audio, lines in songs}
 
 
 @functools.cache

@@ -17,11 +17,13 @@ from coverfuse.data.systems import System
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality
 from coverfuse.features.collection import Collection
-from coverfuse.features.resources import Resources
+from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.resources import BUNDLED_PREFIX, Resources
 from coverfuse.indexing.catalogue import Catalogue, Extracted
 from coverfuse.indexing.index import Basis, Index
 from coverfuse.io.schema import HIDDEN
 from coverfuse.ranking.normalisation import COHORT_SIZE
+from coverfuse.ranking.nulls import NULLS
 from coverfuse.retrieval.requests import answer_requests
 from coverfuse.retrieval.selection import Selection, has_modality
 
@@ -38,6 +40,8 @@ def describe(
     """What these tracks' scores will depend on, and what the models among that were trained on."""
     collection = collection_of(tracks, resources)
     models = [modality.models(collection) for modality in modalities]
+    nulls = {NULLS: resources.find_model(BUNDLED_PREFIX + NULLS)}
+    models = [own | nulls if m.name in BUILT_IN else own for m, own in zip(modalities, models, strict=True)]
     manifest = functools.reduce(operator.or_, map(Manifest.of, modalities, models), Manifest())
     return manifest, merge_records(model.card.get("trained_on", {}) for own in models for model in own.values())
 

@@ -115,21 +115,21 @@ class Pipeline:
         """
         return shortlist(catalogue, queries, depth)
 
-    def score(self, catalogue: Catalogue, pairs: Pairs, *, neighbours: bool = True) -> Iterator[pd.DataFrame]:
+    def score(self, catalogue: Catalogue, pairs: Pairs, *, for_ranker: bool = True) -> Iterator[pd.DataFrame]:
         """Candidates tables of ``pairs`` of the ``catalogue`` that are sorted by query, a batch of lists at a time.
 
-        ``neighbours`` also scores the candidates against each query's best matches, as a ranker wants.
+        ``for_ranker`` adds the inputs that training-free fusion does not read, such as covers of covers.
         """
         if not len(pairs):
             return
         view = catalogue.view(np.append(pairs.rows(), catalogue.index.basis.cohort))
         if not view.scorers:
             raise InputError(f"no track has anything to compare by in {', '.join(catalogue.index.basis.modalities)}")
-        ranker, neighbours = self._ranker_for(catalogue), neighbours and catalogue.extracted.given is None
+        ranker = self._ranker_for(catalogue)
         now = replace(catalogue.index.manifest, features=features_in(catalogue, view))
         scoring = Scoring(catalogue, view, pairs.rows(), ranker.manifest_.applied_to(now) if ranker else {})
         for batch in pairs.batches(_BATCH_PAIRS):
-            yield scoring.table(batch, neighbours=neighbours)
+            yield scoring.table(batch, for_ranker=for_ranker)
 
     def rank(
         self,
@@ -154,13 +154,11 @@ class Pipeline:
         if self._by_default and not ranker:
             unknown = ", ".join(rankers.unknown_to_default(catalogue))
             log.info("using training-free fusion, as the default ranker does not know %s", unknown)
-        if precision and not ranker:
-            raise InputError("a precision needs probabilities, which only a trained ranker gives")
         catalogue, asked = self._with_queries(catalogue, queries)
         parts = []
         for pairs in self._shortlists(catalogue, np.sort(asked), depth_for(listing.top)):
             seen = runs.seen_queries(catalogue, np.unique(pairs.queries), *([ranker.trained_on_] if ranker else []))
-            for table in self.score(catalogue, pairs, neighbours=ranker is not None):
+            for table in self.score(catalogue, pairs, for_ranker=ranker is not None):
                 parts.append(runs.make_run(catalogue, table, ranker, listing, seen))
         if not parts:
             raise InputError("ranking needs a query and at least one other track to compare it with")

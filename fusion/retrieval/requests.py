@@ -1,13 +1,15 @@
 """Answering the modalities' requests from the store, and reading each file once for what is missing."""
 
 import functools
+import itertools
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from coverfuse.data.identity import filled_cells
@@ -15,7 +17,11 @@ from coverfuse.errors import InputError, SkippedFileWarning, UnreadableFileError
 from coverfuse.features.arrays import Arrays, Representation, digest
 from coverfuse.features.collection import Recording, Request
 from coverfuse.features.resources import Resources, store_kind
+from coverfuse.models import cores
 
+_GROUP = 8  # tracks whose windows may be decoded together
+Wanted = tuple[dict[str, Any], list[str]]  # a track's cells, and the names of its requests
+Found = dict[str, Arrays | str]
 log = logging.getLogger(__name__)
 
 
@@ -54,9 +60,8 @@ def answer_requests(tracks: pd.DataFrame, requests: Sequence[Request], resources
 
     if rows := sorted(missing):
         log.info("extracting %d of %d tracks", len(rows), len(tracks))
-        work = functools.partial(_extract, {request.name: request.extract for request in requests})
         wanted = [(cells[row], list(missing[row])) for row in rows]
-        for row, found in zip(rows, resources.workers.map(work, wanted, "extracting", network=True), strict=True):
+        for row, found in zip(rows, _extract_all(wanted, requests, resources), strict=True):
             for name, result in found.items():
                 if isinstance(result, str):
                     answers.skipped[row] = result
@@ -66,19 +71,35 @@ def answer_requests(tracks: pd.DataFrame, requests: Sequence[Request], resources
     return answers
 
 
-def _extract(
-    extractors: dict[str, Callable[[Recording], Arrays]], wanted: tuple[dict[str, Any], list[str]]
-) -> dict[str, Arrays | str]:
-    """For one track, each named request's result, or why its file cannot be read."""
-    track, names = wanted
-    recording = Recording(track, set(names))
-    found: dict[str, Arrays | str] = {}
-    for name in names:
-        try:
-            found[name] = extractors[name](recording)
-        except UnreadableFileError as error:
-            found[name] = str(error)
-    return found
+def _extract_all(wanted: list[Wanted], requests: Sequence[Request], resources: Resources) -> Iterator[Found]:
+    """In groups, if a request works in batches. The groups shrink towards the end, so that no worker waits long."""
+    largest = _GROUP if any(request.finish for request in requests) else 1
+    groups, start = [], 0
+    while start < len(wanted):
+        size = min(largest, -(-(len(wanted) - start) // (2 * resources.settings.jobs)))
+        groups.append(wanted[start : start + size])
+        start += size
+    work = functools.partial(_extract, {request.name: replace(request, rows=np.zeros(0)) for request in requests})
+    return itertools.chain.from_iterable(resources.workers.map(work, groups, "extracting", network=True))
+
+
+def _extract(requests: dict[str, Request], group: list[Wanted]) -> list[Found]:
+    """For each track, each named request's result, or why its file cannot be read."""
+    results: list[dict[str, Any]] = [{} for _ in group]
+    with cores.busy():
+        for found, (track, names) in zip(results, group, strict=True):
+            recording = Recording(track, set(names))
+            for name in names:
+                try:
+                    found[name] = requests[name].extract(recording)
+                except UnreadableFileError as error:
+                    found[name] = str(error)
+        for name, request in requests.items():
+            begun = [found for found in results if not isinstance(found.get(name, ""), str)]
+            if request.finish and begun:
+                for found, result in zip(begun, request.finish([found[name] for found in begun]), strict=True):
+                    found[name] = result
+    return results
 
 
 def report_skipped(skipped: dict[int, str], *, strict: bool = False) -> None:

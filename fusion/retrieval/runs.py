@@ -12,12 +12,15 @@ from coverfuse.errors import InputError
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, summary_column
+from coverfuse.ranking.calibration import probabilities, query_kinds
+from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.learning import Fusion
 
 if TYPE_CHECKING:
     from coverfuse.ranking.ranker import Ranker
 
 Top = int | Literal["all"]
+_LISTED_SHARE = 0.01  # about the share of a collection that a system lists, if the collection is not known
 _LOCATED = 10  # how many of a clip's results say where they matched
 
 
@@ -48,10 +51,13 @@ def make_run(
     ranks = ranks_within(table["query"].to_numpy(), scores)
     run = table[list(SIDES)].assign(score=scores, rank=ranks)
     kept = ranks <= (listing.top or len(ranks))
-    if ranker:
-        run["probability"] = ranker.calibration_.probability(scores, int(catalogue.offered.sum()))
-    if ranker and listing.precision:
-        kept &= run["probability"].to_numpy() >= ranker.calibration_.threshold(listing.precision)
+    log_ratios = (
+        ranker.log_ratios(table, scores)
+        if ranker
+        else untrained_log_ratios(table, query_kinds(table, table["query"].to_numpy()))
+    )
+    run["probability"] = probabilities(table["query"].to_numpy(), log_ratios, _rivals(catalogue, ranker))
+    kept &= run["probability"].to_numpy() >= (listing.precision or 0)
     run, table = run[kept], table[kept]
     parts = [run.assign(seen_in_training=seen[run["query"]]), _match_times(catalogue, run, table)]
     parts.append(table[features_of(table)])
@@ -59,6 +65,17 @@ def make_run(
         shares = fusion.shares(table)[modalities_of(table)]
         parts.append(shares.rename(columns=lambda name: derived_column(name, "share")))
     return pd.concat(parts, axis=1)
+
+
+def _rivals(catalogue: Catalogue, ranker: "Ranker | None") -> int:
+    """How many candidates a query has, besides itself; 0 for those of its list."""
+    given, offered = catalogue.extracted.given, catalogue.offered & catalogue.usable()
+    size = int(offered.sum() - offered[catalogue.usable()].all())
+    if given is None or (catalogue.modalities and not ranker):
+        return size
+    if ranker:
+        return 0 if ranker.calibration_.within_lists else size
+    return max(size, round(len(given) / len(np.unique(given.queries)) / _LISTED_SHARE))
 
 
 def seen_queries(catalogue: Catalogue, queries: np.ndarray, *records: dict[str, Any]) -> np.ndarray:

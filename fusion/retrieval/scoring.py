@@ -1,6 +1,7 @@
 """Scoring pairs into a candidates table: every feature, its normalised forms, and each modality's summary."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,8 +14,10 @@ from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.base import Feature, Scorer
 from coverfuse.features.resources import Resources
 from coverfuse.indexing.catalogue import Catalogue, View
-from coverfuse.io.schema import derived_column, summary_column
+from coverfuse.io.schema import derived_column, joint_owner, summary_column
+from coverfuse.ranking.diffusion import diffusion_gains
 from coverfuse.ranking.normalisation import COHORT_SIZE, Normaliser
+from coverfuse.ranking.nulls import Null, bundled_nulls, covariates
 from coverfuse.ranking.summary import summarise
 from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 
@@ -23,24 +26,23 @@ _COSTS = ("quick", "slow", "costly")  # the order in which scorers run
 # By cost: how many of each query's best candidates a scorer sees, and how much of the cohort.
 _DEPTHS = {"quick": None, "slow": 20, "costly": 10}
 _COHORTS = {"quick": COHORT_SIZE, "slow": 12, "costly": 0}
-_ANCHORS = 2  # a query's best matches, whose own matches are evidence too
-_NEIGHBOUR_DEPTH = 40  # this many of each query's best candidates are tried by way of its anchors
+_PASSAGE_DEPTH, _PASSAGE_FROM = 10, 1.5  # a query's best candidates, of at least this summary, get their passage found
 Columns = dict[str, np.ndarray]
 
 
 class PairScores:
-    """A scorer's scores, computed on the workers, and for no pair twice."""
+    """A scorer's scores, raw and against their ``nulls``, computed on the workers and for no pair twice."""
 
-    def __init__(self, name: str, scorer: Scorer, resources: Resources):
+    def __init__(self, name: str, scorer: Scorer, nulls: list[Null], resources: Resources):
         self.name, self.scorer, self.jobs = name, scorer, resources.settings.jobs
         self.workers = Threads(self.jobs) if isinstance(scorer, System) else resources.workers  # looking up stays here
-        self.work = functools.partial(_score_pairs, scorer)
-        self.keys, self.known = np.zeros(0, np.int64), np.zeros((0, len(scorer.features)), np.float32)
+        self.work = functools.partial(_score_pairs, scorer, nulls)
+        self.keys, self.known = np.zeros(0, np.int64), np.zeros((0, 2, len(scorer.features)), np.float32)
 
     def __call__(self, pairs: Pairs, wanted: np.ndarray | bool = True) -> np.ndarray:
-        """(pairs, features), with NaN where a pair is not ``wanted`` or cannot be compared."""
+        """(pairs, 2, features), with NaN where a pair is not ``wanted`` or cannot be compared."""
         wanted = wanted & self.scorer.present[pairs.queries] & self.scorer.present[pairs.candidates]
-        scores = np.full((len(pairs), len(self.scorer.features)), np.nan, np.float32)
+        scores = np.full((len(pairs), *self.known.shape[1:]), np.nan, np.float32)
         if isinstance(self.scorer, Lists):
             scores[wanted] = self.work(pairs[wanted])
             return scores
@@ -59,11 +61,15 @@ class PairScores:
         scores = np.concatenate(list(self.workers.map(self.work, chunks, self.name, network=network)))
         places = np.searchsorted(self.keys, keys)
         self.keys = np.insert(self.keys, places, keys)
-        self.known = np.insert(self.known, places, scores.reshape(len(keys), -1), axis=0)
+        self.known = np.insert(self.known, places, scores, axis=0)
 
 
-def _score_pairs(scorer: Scorer, pairs: Pairs) -> np.ndarray:
-    return scorer.score(pairs.queries, pairs.candidates)
+def _score_pairs(scorer: Scorer, nulls: list[Null], pairs: Pairs) -> np.ndarray:
+    raw = np.reshape(scorer.score(pairs.queries, pairs.candidates), (len(pairs), len(scorer.features)))
+    if not nulls:
+        return np.stack([raw, raw], 1)
+    known = covariates(scorer, pairs.queries, pairs.candidates)
+    return np.stack([raw, np.transpose([null.z_scores(own, known) for null, own in zip(nulls, raw.T, strict=True)])], 1)
 
 
 class NormalisedScorer:
@@ -72,12 +78,15 @@ class NormalisedScorer:
     def __init__(
         self, scorer: Scorer, features: Mapping[str, Feature], catalogue: Catalogue, view: View, needed: np.ndarray
     ):
-        self.features, self.scores = features, PairScores(next(iter(features)), scorer, catalogue.resources)
+        has_nulls = scorer.amounts is not None and features.keys() <= bundled_nulls().keys()
+        nulls = [bundled_nulls()[column] for column in features] if has_nulls else []
+        self.features, self.scores = features, PairScores(next(iter(features)), scorer, nulls, catalogue.resources)
+        self.scorer = scorer
         cost, basis = scorer.features[0].cost, catalogue.index.basis
         cost = "quick" if cost == "slow" and not basis.large else cost
         self.depth = _DEPTHS[cost]
         if isinstance(scorer, Lists):
-            listed = self.scores(scorer.listed)
+            listed = self.scores(scorer.listed)[:, 0]
             self.normalisers = [Normaliser.from_lists(scorer.listed, own, len(view.rows)) for own in listed.T]
             return
         cohort = view.positions(np.array(basis.cohort, int))
@@ -85,17 +94,20 @@ class NormalisedScorer:
         saved = [catalogue.cohort_scores(column, view.rows) for column in features]
         self.cohort_scores = self._against(cohort, np.union1d(needed, cohort), saved)
         by_feature = zip(self.cohort_scores, features.values(), strict=True)
-        self.normalisers = [Normaliser.from_cohort(own, cohort, feature) for own, feature in by_feature]
+        self.normalisers = [
+            Normaliser.from_null(own) if nulls else Normaliser.from_cohort(own, cohort, feature)
+            for own, feature in by_feature
+        ]
 
     def columns(self, pairs: Pairs, wanted: np.ndarray) -> Columns:
         columns: Columns = {}
         for column, normaliser, own in zip(self.features, self.normalisers, self.scores(pairs, wanted).T, strict=True):
-            columns |= normaliser.columns(column, pairs, own)
+            columns |= normaliser.columns(column, pairs, *own)
         return columns
 
     def _against(self, cohort: np.ndarray, needed: np.ndarray, saved: list[list[np.ndarray | None]]) -> np.ndarray:
         """(features, tracks, cohort, sides): each needed track's scores as the query and, if other, the candidate."""
-        scorer = self.scores.scorer
+        scorer = self.scorer
         shape = (len(self.features), len(scorer.present), len(cohort), 2 - scorer.symmetric)
         scores, known = np.full(shape, np.nan, np.float32), []
         for row, own in enumerate(zip(*saved, strict=True)):
@@ -105,7 +117,7 @@ class NormalisedScorer:
         missing = np.setdiff1d(needed, known)
         pairs = Pairs.product(missing, cohort)
         for side, turned in enumerate([pairs, pairs.swapped()][: shape[3]]):
-            found = self.scores(turned, pairs.queries != pairs.candidates)
+            found = self.scores(turned, pairs.queries != pairs.candidates)[:, 1]
             scores[..., side][:, missing] = found.T.reshape(shape[0], len(missing), len(cohort))
         return scores
 
@@ -134,19 +146,35 @@ class Scoring:
             for column, scores in zip(scorer.features, scorer.cohort_scores, strict=True)
         }
 
-    def table(self, pairs: Pairs, *, neighbours: bool) -> pd.DataFrame:
-        """The candidates table of these pairs, with rows for ids.
-
-        ``m@neighbours`` is how much better a pair looks by way of the query's best matches; 0 if not asked for.
-        """
+    def table(self, pairs: Pairs, *, for_ranker: bool) -> pd.DataFrame:
+        """The candidates table of these pairs, with rows for ids; ``for_ranker``, with what only a ranker reads."""
         columns = {"query": pairs.queries, "candidate": pairs.candidates}
         pairs = Pairs(self.view.positions(pairs.queries), self.view.positions(pairs.candidates))
+        passages = {}
         with ONE_BLAS_THREAD:
-            for name in self.modalities:
+            for name, scorers in self.modalities.items():
                 columns |= self._modality(name, pairs, lists=True)
-                gains = self._by_neighbours(name, pairs, columns[summary_column(name)], _ANCHORS * neighbours)
-                columns[derived_column(name, "neighbours")] = gains
+                if not for_ranker:
+                    continue
+                summary, scorer = columns[summary_column(name)], scorers[0].scorer
+                link = None if isinstance(scorer, Lists) else functools.partial(self._summary, name)
+                columns[derived_column(name, "neighbours")] = diffusion_gains(pairs, summary, link)
+                if scorer.amounts is not None:
+                    fewer = np.minimum(scorer.amounts[pairs.queries], scorer.amounts[pairs.candidates])
+                    columns[derived_column(name, "amount")] = np.where(
+                        np.isnan(summary), summary, np.log1p(fewer, dtype="f")
+                    )
+                if (found := _passages([own.scorer for own in scorers], pairs, summary)) is not None:
+                    passages[name] = found
+                    columns[derived_column(name, "coverage")] = np.ptp(found, axis=2).max(1)
+        for first, second in itertools.combinations(passages, 2):
+            columns[derived_column(joint_owner(first, second), "agreement")] = _overlap(
+                passages[first], passages[second]
+            )
         return pd.DataFrame(columns, copy=False)
+
+    def _summary(self, name: str, pairs: Pairs) -> np.ndarray:
+        return self._modality(name, pairs, lists=False)[summary_column(name)]
 
     def _modality(self, name: str, pairs: Pairs, *, lists: bool) -> Columns:
         """A scorer with a ``depth`` takes part only if the pairs are the queries' ``lists``."""
@@ -161,21 +189,23 @@ class Scoring:
             features |= scorer.features
         return columns | {summary_column(name): summarise(columns, features)}
 
-    def _by_neighbours(self, name: str, pairs: Pairs, summary: np.ndarray, anchors: int) -> np.ndarray:
-        """A cover of my cover: a chain through a best match is as strong as its weaker link."""
-        gains = np.where(np.isnan(summary), summary, 0)
-        if not anchors:
-            return gains
-        ranks = ranks_within(pairs.queries, summary)
-        for anchor_rank in range(1, anchors + 1):
-            anchor_of = np.zeros(pairs.queries.max() + 1, int)
-            anchor_of[pairs.queries[ranks == anchor_rank]] = np.flatnonzero(ranks == anchor_rank)
-            rows = np.flatnonzero((ranks > anchor_rank) & (ranks <= _NEIGHBOUR_DEPTH) & ~np.isnan(summary))
-            first_links = anchor_of[pairs.queries[rows]]
-            second_links = Pairs(pairs.candidates[first_links], pairs.candidates[rows])
-            onward = self._modality(name, second_links, lists=False)[summary_column(name)]
-            gains[rows] = np.fmax(gains[rows], np.minimum(summary[first_links], onward) - summary[rows])
-        return gains
+
+def _passages(scorers: list[Scorer], pairs: Pairs, summary: np.ndarray) -> np.ndarray | None:
+    """(pairs, 2, 2), from the first scorer that can tell. A pair that matches nowhere has empty ones."""
+    best = (ranks_within(pairs.queries, summary) <= _PASSAGE_DEPTH) & (summary >= _PASSAGE_FROM)
+    for scorer in scorers:
+        if (found := scorer.passages(pairs.queries[best], pairs.candidates[best])) is not None:
+            passages = np.zeros((len(pairs), 2, 2), np.float32)
+            passages[best], passages[np.isnan(summary)] = found, np.nan
+            return passages
+    return None
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """How much of the shorter passage lies within the other, in the track where that is less."""
+    shared = np.minimum(first[..., 1], second[..., 1]) - np.maximum(first[..., 0], second[..., 0])
+    shorter = np.minimum(np.ptp(first, axis=2), np.ptp(second, axis=2))
+    return (shared.clip(0) / shorter.clip(1e-3)).min(1)
 
 
 def features_in(catalogue: Catalogue, view: View) -> dict[str, Feature]:

@@ -67,8 +67,7 @@ class Threads:
         self.jobs = jobs
 
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
-        # Networks take turns, while at least one more thread decodes the next file.
-        pool = ThreadPoolExecutor(min(max(self.jobs, 2), _MOST_OPEN_FILES) if network else self.jobs)
+        pool = ThreadPoolExecutor(min(self.jobs, _MOST_OPEN_FILES) if network else self.jobs)
         try:
             yield from _with_progress(pool.map(work, items), label, len(items))
         finally:

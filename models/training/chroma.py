@@ -1,4 +1,4 @@
-"""Training of the chroma encoder, and the augmentation that carries it over to other chroma recipes."""
+"""Training of the chroma encoder, and the augmentation that carries it over to clips and other chroma recipes."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,8 +12,10 @@ from coverfuse.models.devices import mixed_precision
 from coverfuse.models.training.loop import Schedule, fit
 from coverfuse.models.training.metric_learning import WorkSampler, contrastive_loss, max_mean
 
-CROP = 256  # frames: two minutes
+CROP, CLIP = 192, 44  # frames: a minute and a half, and 20 s
+WORKS, VERSIONS = 16, 4  # in a batch
 LOCAL_RIVALS = 8  # MaxMean is trained against this many of the most similar tracks in the batch
+Embeddings = tuple[Tensor, Tensor]
 
 
 def train_chroma_encoder(
@@ -27,48 +29,70 @@ def train_chroma_encoder(
 ) -> list[float]:
     """Teach the track embedding and the local ones to tell works apart. Chroma is (frames, 12)."""
     device = next(encoder.parameters()).device
-    sampler = WorkSampler(works, works_per_batch=32, tracks_per_work=3)
+    sampler = WorkSampler(works, works_per_batch=WORKS, tracks_per_work=VERSIONS)
+
+    def encode(crops: list[np.ndarray], generator: np.random.Generator) -> Embeddings:
+        batch = np.stack([standardise(_change_recipe(crop, generator)) for crop in crops])
+        whole, local = encoder(torch.from_numpy(batch).to(device))
+        return whole, local[:, generator.integers(2) :: 2]
 
     def loss(generator: np.random.Generator) -> Tensor:
         tracks, labels = sampler.draw(generator)
-        crops = []
-        for versions in tracks.reshape(-1, sampler.tracks_per_work):
+        crops, batch_works = [], torch.from_numpy(labels).to(device)
+        for versions in tracks.reshape(-1, VERSIONS):
             crops += _invent_work([_crop(chroma[track], generator) for track in versions], generator)
-        batch = np.stack([standardise(_change_recipe(crop, generator)) for crop in crops])
         with mixed_precision(device):
-            whole, local = encoder(torch.from_numpy(batch).to(device))
-            return _loss(whole, local[:, ::2], torch.from_numpy(labels).to(device))
+            songs = encode(crops, generator)
+            total = _loss(songs, songs, batch_works)
+            if generator.random() < 0.3:
+                clips = encode([crop[generator.integers(CROP - CLIP) :][:CLIP] for crop in crops], generator)
+                total = total + 0.5 * _loss(clips, songs, batch_works)
+        return total
 
     history = fit(encoder, loss, validate, schedule, rate=rate, decay=0.15)
-    return [*history, _whiten(encoder, chroma[:: max(1, len(chroma) // 2000)], validate, max(history))]
+    if encoder.whitening is None:
+        return history
+    return [
+        *history,
+        _whiten(encoder, encoder.whitening.weight, chroma[:: max(1, len(chroma) // 2000)], validate, max(history)),
+    ]
 
 
 @torch.no_grad()
-def _whiten(encoder: ChromaEncoder, chroma: Sequence[np.ndarray], validate: Callable[[], float], best: float) -> float:
-    """Partly even out the track embedding's directions, if that validates better. Returns the figure kept.
+def _whiten(
+    encoder: ChromaEncoder, weight: Tensor, chroma: Sequence[np.ndarray], validate: Callable[[], float], best: float
+) -> float:
+    """Fit the whitening ``weight`` anew, if that validates better. Returns the figure kept.
 
-    Training leaves most of the variance in a few directions, though the weaker ones also tell works apart.
+    Most of the patterns' variance lies in a few directions, though the weaker ones also tell works apart. Whitening
+    each frequency round the circle of keys by itself also evens out how keys go together, and still
+    leaves the key immaterial.
     """
-    rows = torch.tensor(np.concatenate([track["whole"] for track in embed(encoder, chroma)])).float()
-    variances, directions = torch.linalg.eigh(rows.T @ rows)
-    weight = encoder.pooled[-1].get_parameter("weight")
     before = weight.clone()
-    weight.copy_((directions * (variances / variances.mean() + 0.05) ** -0.35).T.to(weight) @ before)
+    weight.copy_(torch.eye(*weight.shape))
+    spectra = torch.fft.rfft(
+        torch.tensor(np.stack([track["whole"] for track in embed(encoder, chroma)])).float(), dim=1
+    )
+    variances, directions = torch.linalg.eigh(torch.einsum("nfi,nfj->fij", spectra.conj(), spectra))
+    filters = directions * (variances / variances.mean() + 0.15)[:, None] ** -0.5 @ directions.conj().mT
+    filters[0] = 0  # what all keys share is centred away
+    weight.copy_(torch.fft.irfft(filters, dim=0).permute(2, 0, 1).flatten(1))
     if (figure := validate()) < best:
         weight.copy_(before)
     return max(figure, best)
 
 
-def _loss(whole: Tensor, local: Tensor, works: Tensor) -> Tensor:
-    similarity, rotation = rotated_cosines(whole, whole).float().max(2)
+def _loss(queries: Embeddings, candidates: Embeddings, works: Tensor) -> Tensor:
+    """Both sides are of the same tracks, which have these ``works``."""
+    similarity, rotation = rotated_cosines(queries[0], candidates[0]).float().max(2)
     same = works[:, None] == works[None]
-    rivals = (similarity.detach() + 2 * same).topk(min(len(works), LOCAL_RIVALS + 3), dim=1).indices
+    rivals = (similarity.detach() + 2 * same).topk(min(len(works), LOCAL_RIVALS + VERSIONS), dim=1).indices
     keys = ROTATIONS.to(works.device)[rotation.gather(1, rivals)]
     rows = (rivals[..., None] * 12 + keys).flatten()
-    turned = local.transpose(1, 2).flatten(0, 1).index_select(0, rows).unflatten(0, (*rivals.shape, 12))
-    cosines = torch.einsum("qskd,qrktd->qrst", local, turned)
+    turned = candidates[1].transpose(1, 2).flatten(0, 1).index_select(0, rows).unflatten(0, (*rivals.shape, 12))
+    cosines = torch.einsum("qskd,qrktd->qrst", queries[1], turned)
     local_similarity = torch.full_like(similarity, -1).scatter(1, rivals, max_mean(cosines))
-    return contrastive_loss(similarity, works, 0.05) + contrastive_loss(local_similarity, works, 0.04)
+    return contrastive_loss(similarity, works, 0.065) + contrastive_loss(local_similarity, works, 0.04)
 
 
 def _crop(chroma: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -95,12 +119,17 @@ def _change_recipe(crop: np.ndarray, generator: np.random.Generator) -> np.ndarr
         if generator.random() < 0.3:
             crop = crop + generator.uniform(0, most) * np.roll(crop, semitones, 1)
     crop = crop ** np.exp(generator.normal(0, 0.4))
+    if generator.random() < 0.2:  # a noise floor taken off, as our own chroma has
+        crop = (crop - generator.uniform(0.3, 1) * np.median(crop, 1, keepdims=True)).clip(0)
     if generator.random() < 0.1:
         crop = np.digitize(crop / (crop.sum(1, keepdims=True) + 1e-6), [0.05, 0.1, 0.2, 0.4]) / 4
     if generator.random() < 0.2:
         crop = uniform_filter1d(crop, int(generator.integers(2, 5)), axis=0)
     crop = crop * np.exp(generator.normal(0, 0.12, 12))
     crop = crop + generator.uniform(0, 0.15) * crop.max(1, keepdims=True) * generator.random(crop.shape)
+    if generator.random() < 0.15:  # talk or a solo over the music: a stray pitch in each frame
+        stray = np.eye(12)[generator.integers(12, size=len(crop))] * generator.random((len(crop), 1))
+        crop = crop + crop.max(1, keepdims=True) * (stray + 0.4 * np.roll(stray, 1, 1))
     for start in generator.integers(CROP, size=generator.integers(4)):
         crop[start : start + generator.integers(2, 12)] = 0
     return crop

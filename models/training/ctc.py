@@ -13,19 +13,23 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from coverfuse.models.devices import mixed_precision
-from coverfuse.models.phone_head import FRAME_RATE, PhoneHead
+from coverfuse.models.phone_head import SINGING, PhoneHead
 from coverfuse.models.training.loop import Schedule, fit
 
+BLANK_PENALTY = 1.0  # CTC drops phones that it is unsure of; a wrong phone tells more than none
 LONGEST_PIECE = 10.0  # seconds: short pieces make CTC cheap, and quick to find its alignment
 
 
 @dataclass(frozen=True)
 class SungWindow:
-    """A stretch of audio in which nothing is sung but ``lines``."""
+    """A stretch of audio whose words are ``lines``."""
 
     file: Path  # .npy: Whisper's taps, or samples
     seconds: float
     lines: list[tuple[float, float, np.ndarray]]  # start, end, phone numbers
+    sung: np.ndarray  # (spans, 2): where someone sings,
+    talk: np.ndarray  # where someone talks,
+    unwritten: np.ndarray  # and where the words of that talk are not known
 
     def read(self, start: float, end: float, rate: int) -> Tensor:
         return torch.tensor(np.load(self.file, mmap_mode="r")[round(start * rate) : round(end * rate)])
@@ -34,8 +38,10 @@ class SungWindow:
         inside = [phones for begins, ends, phones in self.lines if start <= (begins + ends) / 2 <= end]
         return torch.from_numpy(np.concatenate([np.zeros(0, int), *inside]))
 
-    def singing(self, times: np.ndarray) -> np.ndarray:
-        return np.any([times < 0, *((start <= times) & (times <= end) for start, end, _ in self.lines)], 0)
+    def voices(self, times: np.ndarray) -> np.ndarray:
+        """(times, 3): whether each is within ``sung``, ``talk`` and ``unwritten``."""
+        kinds = self.sung, self.talk, self.unwritten
+        return np.stack([((spans[:, :1] <= times) & (times <= spans[:, 1:])).any(0) for spans in kinds], 1)
 
     def draw_piece(self, generator: np.random.Generator) -> tuple[float, float]:
         """A random stretch that cuts no line."""
@@ -47,9 +53,9 @@ class SungWindow:
         return max(start, 0), min(end, self.seconds)
 
 
-def best_path(logits: np.ndarray, blank: int) -> tuple[np.ndarray, np.ndarray]:
+def best_path(logits: np.ndarray, blank: int, penalty: float = 0) -> tuple[np.ndarray, np.ndarray]:
     """Greedy CTC decoding: the symbols, and the frames where they start."""
-    symbols = logits.argmax(1)
+    symbols = (logits - penalty * (np.arange(logits.shape[1]) == blank)).argmax(1)
     frames = np.flatnonzero((symbols != blank) & (np.diff(symbols, prepend=blank) != 0))
     return symbols[frames], frames
 
@@ -57,8 +63,9 @@ def best_path(logits: np.ndarray, blank: int) -> tuple[np.ndarray, np.ndarray]:
 def train_head(
     head: PhoneHead, training: Sequence[SungWindow], validation: Sequence[SungWindow], schedule: Schedule
 ) -> list[float]:
-    """Train phones and singing together. Returns 1 - phone error rate at each check."""
-    device, frames = head.bias.device, 4096
+    """Train phones, singing and talk together. Returns 1 - phone error rate at each check."""
+    device, frames = head.bias.device, 6144
+    rate = head.design.frame_rate
 
     def logits_of(taps: Tensor) -> Tensor:
         with mixed_precision(device):
@@ -66,22 +73,25 @@ def train_head(
 
     def loss(generator: np.random.Generator) -> Tensor:
         taps: list[Tensor] = []
-        phones, singing = [], []
+        phones, voices = [], []
         while sum(map(len, taps)) < frames:
             window = training[int(generator.integers(len(training)))]
             start, end = window.draw_piece(generator)
-            taps.append(_mask(window.read(start, end, FRAME_RATE), generator))
+            taps.append(_mask(window.read(start, end, rate), generator))
             phones.append(window.phones(start, end))
-            singing.append(window.singing(start + np.arange(len(taps[-1])) / FRAME_RATE))
+            voices.append(window.voices(start + np.arange(len(taps[-1])) / rate))
         # The pieces run end to end as one sequence: no padding, and one shape for every step.
         logits = logits_of(torch.cat(taps)[:frames])
         whole = [len(piece) for piece in taps[:-1]]
-        pieces = logits[: sum(whole), :-1].split(whole)
-        sung = torch.from_numpy(np.concatenate(singing)[:frames]).to(logits)
-        return _ctc(pieces, phones[:-1]) + F.binary_cross_entropy_with_logits(logits[:, -1], sung)
+        pieces = logits[: sum(whole), :SINGING].split(whole)
+        voiced = torch.from_numpy(np.concatenate(voices)[:frames]).to(logits)
+        # Talk is dropped by its own logit. To teach that it has no phones would also deafen the head to rap.
+        known = [n for n in range(len(whole)) if not (voices[n][:, 2] & ~voices[n][:, 0]).sum() > rate / 2] or [0]
+        spelling = _ctc([pieces[n] for n in known], [phones[n] for n in known])
+        return spelling + 2 * F.binary_cross_entropy_with_logits(logits[:, SINGING:], voiced[:, :2])
 
     def validate() -> float:
-        return _accuracy(validation, lambda window: logits_of(window.read(0, window.seconds, FRAME_RATE))[:, :-1])
+        return _accuracy(validation, lambda window: logits_of(window.read(0, window.seconds, rate))[:, :SINGING])
 
     return fit(head, loss, validate, schedule, rate=2e-3, decay=0.2)
 
@@ -132,6 +142,6 @@ def _accuracy(windows: Sequence[SungWindow], logits_of: Callable[[SungWindow], T
     errors = total = 0
     for window in windows:
         logits, phones = logits_of(window).cpu().numpy(), window.phones(0, window.seconds).tolist()
-        errors += Levenshtein.distance(best_path(logits, logits.shape[1] - 1)[0].tolist(), phones)
+        errors += Levenshtein.distance(best_path(logits, logits.shape[1] - 1, BLANK_PENALTY)[0].tolist(), phones)
         total += len(phones)
     return 1 - errors / max(total, 1)

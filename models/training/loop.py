@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from coverfuse.errors import InputError
-from coverfuse.models.layers import TimeConv
+from coverfuse.models.layers import Matrix
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def fit(
 
 def _optimisers(model: nn.Module, decay: float) -> list[torch.optim.Optimizer]:
     """Muon for our own convolutions, which it trains in fewer steps, and AdamW for the rest."""
-    matrices = {id(layer.weight): layer.weight for layer in model.modules() if isinstance(layer, TimeConv)}
+    matrices = {id(layer.weight): layer.weight for layer in model.modules() if isinstance(layer, Matrix)}
     others = [weight for weight in model.parameters() if weight.requires_grad and id(weight) not in matrices]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=decay / 5)]
     if matrices:

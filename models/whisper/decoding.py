@@ -1,35 +1,53 @@
-"""Greedy, and so deterministic, decoding of Whisper windows into text and lyric embeddings."""
+"""Greedy decoding of many tracks' windows in one batch, into text and the decoder's states.
 
+All bookkeeping stays on the device, so a GPU is asked for a result only every few tokens.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from coverfuse.models.whisper.network import Whisper, decoder_block, keys_values, normalise
 
 MOST_TOKENS = 224  # Whisper's own limit for a window
-_LOOP_SPAN = 48  # a window ends once this many tokens merely repeat a short phrase
+_PERIODS, _LOOP_SPAN = 24, 24  # a window ends at a phrase's third run in a row, if the repeats are this many tokens
+_CHECK_EVERY = 4  # tokens
 
 
-@dataclass
-class Window:
+@dataclass(frozen=True)
+class Encoded:
+    """A window to decode."""
+
+    states: Tensor  # (positions, width)
+    most_bytes: int  # of text: more than its sound can hold would be invented
+    track: int  # a track's windows vote on its language
+    language: str | None = None
+
+
+@dataclass(frozen=True)
+class Decoded:
     """What Whisper wrote for one window."""
 
     text: str
-    log_probability: float  # mean for each token
+    language: str
     no_speech: float  # Whisper's own estimate
-    embedding: np.ndarray  # the mean of the decoder's last hidden states, as in X-Cover (Du et al. 2024)
+    states: np.ndarray  # (tokens, width): the decoder's last hidden states
 
 
 class _Decoder:
     """The decoder's state for a batch of windows: it takes one token a step."""
 
-    def __init__(self, whisper: Whisper, states: Tensor):
-        self.network, self.states, self.position = whisper.decoder, states, 0
+    def __init__(self, whisper: Whisper, windows: Sequence[Tensor]):
+        self.network, self.position = whisper.decoder, 0
+        self.states = pad_sequence(list(windows), batch_first=True)
+        self.padding = pad_sequence([window.new_zeros(len(window)) for window in windows], True, -torch.inf)[:, None]
         heads = whisper.dims.n_text_head
-        shape = (len(states), heads, MOST_TOKENS + 4, whisper.dims.n_text_state // heads)
-        self.past = [(states.new_empty(shape), states.new_empty(shape)) for _ in self.network.blocks]
+        shape = (len(windows), heads, MOST_TOKENS + 4, whisper.dims.n_text_state // heads)
+        self.past = [(self.states.new_empty(shape), self.states.new_empty(shape)) for _ in self.network.blocks]
 
     def step(self, tokens: Tensor) -> Tensor:
         """The last hidden state after ``tokens``, one for each row."""
@@ -38,64 +56,92 @@ class _Decoder:
         self.position += 1
         for block, (keys, values) in zip(self.network.blocks, self.past, strict=True):
             keys[:, :, now], values[:, :, now] = keys_values(block.attn, normalise(block.attn_ln, x))
-            x = decoder_block(block, x, (keys[:, :, : now.stop], values[:, :, : now.stop]), self.states, None)
+            past = keys[:, :, : now.stop], values[:, :, : now.stop]
+            x = decoder_block(block, x, past, self.states, None, self.padding)
         return normalise(self.network.ln, x)[:, 0]
 
-    def keep(self, rows: Tensor) -> None:
-        self.states = self.states[rows]
-        self.past = [(keys[rows], values[rows]) for keys, values in self.past]
+    def drop(self, live: Tensor) -> Tensor:
+        """Move the last live rows into the places of finished ones. Returns where each row that is left was."""
+        count = int(live.sum())
+        order = torch.arange(count, device=live.device)
+        holes, movers = order[~live[:count]], count + live[count:].nonzero()[:, 0]
+        order[holes] = movers
+        for array in (
+            self.states,
+            self.padding,
+            *(cache[:, :, : self.position] for pair in self.past for cache in pair),
+        ):
+            array[holes] = array[movers]
+        self.states, self.padding = self.states[:count], self.padding[:count]
+        self.past = [(keys[:count], values[:count]) for keys, values in self.past]
+        return order
 
 
-@torch.no_grad()
-def transcribe(whisper: Whisper, states: Tensor, language: str | None = None) -> tuple[str, list[Window]]:
-    """Decode the encoded windows of one track. Returns the language, detected if not given, and the windows."""
-    tokenizer, count = whisper.tokenizer, len(states)
-    decoder = _Decoder(whisper, states)
-    hidden = decoder.step(torch.full((count,), tokenizer.sot, device=states.device))
-    opening = whisper.logits(hidden).float().softmax(1)
-    no_speech = opening[:, tokenizer.no_speech].tolist()
-    if not whisper.multilingual:
-        language = "en"
-    elif language not in tokenizer.all_language_codes:
-        votes = opening[:, list(tokenizer.all_language_tokens)].sum(0)
-        language = tokenizer.all_language_codes[int(votes.argmax())]
-    for token in whisper.start_tokens(str(language))[1:]:
-        hidden = decoder.step(torch.full((count,), token, device=states.device))
-
-    banned = torch.zeros(whisper.dims.n_vocab, device=states.device)
-    banned[tokenizer.eot + 1 :] = banned[list(tokenizer.non_speech_tokens)] = -torch.inf
-    written: list[list[int]] = [[] for _ in range(count)]
-    log_probability, embedding = np.zeros(count), np.zeros((count, hidden.shape[1]), np.float32)
-    rows, live = np.arange(count), np.ones(count, bool)
-    for position in range(MOST_TOKENS):
-        logits = whisper.logits(hidden).float() + banned
-        if position == 0:
-            logits[:, [*tokenizer.encode(" "), tokenizer.eot]] = -torch.inf
-        best, tokens = logits.log_softmax(1).max(1)
-        log_probability[rows[live]] += best.cpu().numpy()[live]
-        embedding[rows[live]] += hidden.float().cpu().numpy()[live]
-        for place, token in enumerate(tokens.tolist()):
-            if live[place]:
-                written[rows[place]].append(token)
-                live[place] = token != tokenizer.eot and not _is_looping(written[rows[place]])
-        if not live.any():
-            break
-        if live.mean() < 0.85:  # dropping finished rows copies the rest, so it waits until that pays
-            kept = torch.from_numpy(np.flatnonzero(live)).to(states.device)
-            decoder.keep(kept)
-            tokens, rows, live = tokens[kept], rows[live], live[live]
+@torch.inference_mode()
+def transcribe(whisper: Whisper, windows: Sequence[Encoded]) -> list[Decoded]:
+    """Decode windows in one batch. A track's language is detected if it is not given."""
+    tokenizer, device, count = whisper.tokenizer, whisper.device, len(windows)
+    decoder = _Decoder(whisper, [window.states for window in windows])
+    hidden = decoder.step(torch.full((count,), tokenizer.sot, device=device))
+    opening = whisper.logits(hidden).softmax(1).cpu().numpy()
+    languages = _languages(whisper, windows, opening)
+    for tokens in torch.tensor([whisper.start_tokens(language)[1:] for language in languages], device=device).T:
         hidden = decoder.step(tokens)
-    return str(language), [
-        Window(
-            tokenizer.decode([token for token in tokens if token != tokenizer.eot]).strip(),
-            log_probability[row] / len(tokens),
-            no_speech[row],
-            embedding[row] / len(tokens),
-        )
-        for row, tokens in enumerate(written)
+
+    most_bytes = torch.tensor([window.most_bytes for window in windows], device=device)
+    written, states = _generate(whisper, decoder, hidden, most_bytes)
+    decoded = []
+    for row, language in enumerate(languages):
+        length = int((written[row] >= 0).sum())
+        text = tokenizer.decode([token for token in written[row, :length].tolist() if token != tokenizer.eot])
+        no_speech = float(opening[row, tokenizer.no_speech])
+        decoded.append(Decoded(text.strip(), language, no_speech, states[row, :length]))
+    return decoded
+
+
+@torch.inference_mode()
+def confidence(whisper: Whisper, window: Decoded) -> float:
+    """The mean log probability of the window's tokens."""
+    logits = whisper.logits(torch.tensor(window.states).to(whisper.device, whisper.dtype)) + whisper.banned[1]
+    return float(logits.log_softmax(1).amax(1).mean())
+
+
+def _languages(whisper: Whisper, windows: Sequence[Encoded], opening: np.ndarray) -> list[str]:
+    if not whisper.multilingual:
+        return ["en"] * len(windows)
+    codes, tracks = whisper.tokenizer.all_language_codes, np.array([window.track for window in windows])
+    votes = opening[:, list(whisper.tokenizer.all_language_tokens)]
+    return [
+        w.language if w.language and w.language in codes else codes[votes[tracks == w.track].sum(0).argmax()]
+        for w in windows
     ]
 
 
-def _is_looping(tokens: list[int]) -> bool:
-    tail = tokens[-_LOOP_SPAN:]
-    return len(tail) == _LOOP_SPAN and any(tail[period:] == tail[:-period] for period in range(1, 17))
+def _generate(whisper: Whisper, decoder: _Decoder, hidden: Tensor, bytes_left: Tensor) -> tuple[np.ndarray, ...]:
+    """Each row's tokens (then -1), and the states that chose them."""
+    count, device, end = len(hidden), hidden.device, whisper.tokenizer.eot
+    written = torch.full((count, _PERIODS + MOST_TOKENS), -1, device=device)  # with a margin to look back into
+    states = hidden.new_empty((count, MOST_TOKENS, hidden.shape[1]))
+    rows, live = torch.arange(count, device=device), torch.ones(count, dtype=torch.bool, device=device)
+    repeats = torch.zeros((count, _PERIODS), dtype=torch.long, device=device)  # by period, the longest first
+    too_many = (2 * torch.arange(_PERIODS, 0, -1, device=device)).clamp(min=_LOOP_SPAN)
+    for position in range(MOST_TOKENS):
+        logits = whisper.logits(hidden).add_(whisper.banned[min(position, 1)])
+        tokens = _best(logits)
+        written[rows, _PERIODS + position], states[rows, position] = torch.where(live, tokens, -1), hidden
+        repeats = (repeats + 1) * (written[rows, position : position + _PERIODS] == tokens[:, None])
+        bytes_left = bytes_left - whisper.token_bytes[tokens]
+        live = live & (tokens != end) & (bytes_left > 0) & (repeats < too_many).all(1)
+        if (device.type == "cpu" or position % _CHECK_EVERY == 0) and not live.all():
+            if not live.any():
+                break
+            kept = decoder.drop(live)
+            tokens, rows, live, repeats, bytes_left = (part[kept] for part in (tokens, rows, live, repeats, bytes_left))
+        hidden = decoder.step(tokens)
+    results = written[:, _PERIODS:], states[:, : position + 1].half()
+    return tuple(result.cpu().numpy() for result in results)
+
+
+def _best(logits: Tensor) -> Tensor:
+    """On a CPU, NumPy's argmax is eight times as fast as torch's."""
+    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)

@@ -4,8 +4,7 @@ The layers are openai-whisper's. The forward pass is ours, because its own hides
 computes normalisation in float32, and keeps decoding rows that have finished.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from whisper.audio import HOP_LENGTH, N_FFT, N_SAMPLES, mel_filters
+from whisper.audio import HOP_LENGTH, N_FFT, mel_filters
 from whisper.tokenizer import get_tokenizer
 
 from coverfuse.models.devices import inference_dtype
 from coverfuse.models.whisper.files import read_whisper
-from coverfuse.models.whisper.packing import PackedLinear, can_pack, pack_layers
+from coverfuse.models.whisper.packing import fastest_packer, pack_layers
 
 MULTILINGUAL_VOCABULARY = 51865
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, positions, width)
-
-
-@dataclass
-class Encoded:
-    """The encoder's view of a batch of 30 s windows."""
-
-    states: Tensor  # (batch, 1500, width): what the decoder reads
-    taps: Tensor  # (batch, 750, 3 * width): three late layers at 25 Hz, what a phone head reads
+# A window is followed by this many positions of silence, not by Whisper's whole 30 s. With none, the decoder
+# misses the end, and starts again.
+_TAIL, _FEWEST_POSITIONS = 100, 600
 
 
 class Whisper:
@@ -38,38 +32,43 @@ class Whisper:
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype | None = None):
         self.dims, network = read_whisper(path)
         self.device, self.dtype = device, dtype or inference_dtype(device)
+        packer = None if dtype else fastest_packer(device)
+        vocabulary = network.get_parameter("decoder.token_embedding.weight").detach()
+        self._packed_logits = packer(vocabulary.float(), None) if packer else None
+        if packer:
+            pack_layers(network, packer, keep=("cross_attn.key", "cross_attn.value"))  # see attend_to_audio
         network.to(device, self.dtype)
         self.encoder: Any = network["encoder"]
         self.decoder: Any = network["decoder"]
-        self.logits: Callable[[Tensor], Tensor] = lambda hidden: hidden @ self.decoder.token_embedding.weight.T
-        if dtype is None and self.dtype == torch.float32 and can_pack():
-            pack_layers(network, keep=("cross_attn.key", "cross_attn.value"))  # see attend_to_audio
-            self.logits = PackedLinear(self.decoder.get_parameter("token_embedding.weight"), None)
         self.multilingual = self.dims.n_vocab >= MULTILINGUAL_VOCABULARY
         languages = self.dims.n_vocab - 51765 - self.multilingual
-        self.tokenizer = get_tokenizer(self.multilingual, num_languages=languages)
+        self.tokenizer = tokenizer = get_tokenizer(self.multilingual, num_languages=languages)
+
+        lengths = [len(token) for token in tokenizer.encoding.decode_tokens_bytes(list(range(tokenizer.eot + 1)))]
+        self.token_bytes = torch.tensor(lengths, device=device)
+        self.banned = torch.zeros((2, self.dims.n_vocab), device=device)  # as a first token, and as a later one
+        self.banned[:, tokenizer.eot + 1 :] = self.banned[:, list(tokenizer.non_speech_tokens)] = -torch.inf
+        self.banned[0, [*tokenizer.encode(" "), tokenizer.eot]] = -torch.inf
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """In float32: bfloat16 would tie the likeliest tokens."""
+        if self._packed_logits:
+            return self._packed_logits(hidden.float())
+        return (hidden @ self.decoder.token_embedding.weight.T).float()
 
     @torch.no_grad()
-    def encode(self, windows: list[np.ndarray]) -> Encoded:
-        """Encode windows of 16 kHz audio, each of at most 30 s."""
-        # On a CPU, one window at a time stays in the cache and is faster.
-        batches = [[window] for window in windows] if self.device.type == "cpu" else [windows]
-        states, taps = zip(*(self._encode(self._mel(batch)) for batch in batches), strict=True)
-        return Encoded(torch.cat(states), torch.cat(taps))
+    def encode(self, windows: list[np.ndarray], hop: int | None = None) -> tuple[Tensor, Tensor]:
+        """For equally long windows of 16 kHz audio: what the decoder reads, and three late layers side by side.
 
-    def _mel(self, windows: list[np.ndarray]) -> Tensor:
-        padded = np.stack([np.pad(window, (0, N_SAMPLES - len(window))) for window in windows])
-        audio = torch.from_numpy(padded).to(self.device)
-        hann = torch.hann_window(N_FFT, device=self.device)
-        spectrum = torch.stft(audio, N_FFT, HOP_LENGTH, window=hann, return_complex=True)[..., :-1]
-        power = spectrum.real.square() + spectrum.imag.square()
-        mel = (mel_filters(self.device, self.dims.n_mels) @ power).clamp(min=1e-10).log10()
-        return ((mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4).to(self.dtype)
-
-    def _encode(self, mel: Tensor) -> tuple[Tensor, Tensor]:
-        encoder = self.encoder
+        A ``hop`` over Whisper's 160 samples speeds the audio up. With none, windows are padded to 30 s, as in Whisper.
+        """
+        positions = self.dims.n_audio_ctx
+        if hop:
+            needed = 20 * math.ceil(len(windows[0]) / hop / 40) + _TAIL  # in steps, so that kernels are reused
+            positions = min(positions, max(needed, _FEWEST_POSITIONS))
+        encoder, mel = self.encoder, self._mel(windows, hop or HOP_LENGTH, positions)
         x = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)
-        x = (x + encoder.positional_embedding).contiguous()
+        x = (x + encoder.positional_embedding[:positions]).contiguous()
         outputs = []
         for block in encoder.blocks:
             normed = normalise(block.attn_ln, x)
@@ -77,8 +76,16 @@ class Whisper:
             x = x + block.mlp(normalise(block.mlp_ln, x))
             outputs.append(x)
         late = [outputs[round(len(outputs) * share) - 1] for share in (4 / 6, 5 / 6, 1)]
-        taps = torch.cat([(layer[:, ::2] + layer[:, 1::2]) / 2 for layer in late], 2)
-        return normalise(encoder.ln_post, x), taps
+        return normalise(encoder.ln_post, x), torch.cat(late, 2)
+
+    def _mel(self, windows: list[np.ndarray], hop: int, positions: int) -> Tensor:
+        padded = np.stack([np.pad(window, (0, 2 * hop * positions - len(window))) for window in windows])
+        audio = torch.from_numpy(padded).to(self.device)
+        hann = torch.hann_window(N_FFT, device=self.device)
+        spectrum = torch.stft(audio, N_FFT, hop, window=hann, return_complex=True)[..., :-1]
+        power = spectrum.real.square() + spectrum.imag.square()
+        mel = (mel_filters(self.device, self.dims.n_mels) @ power).clamp(min=1e-10).log10()
+        return ((mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4).to(self.dtype)
 
     def start_tokens(self, language: str) -> list[int]:
         """The tokens that ask for a transcript without timestamps: four, or two for an English model."""
@@ -113,7 +120,7 @@ def attend(attention: Any, x: Tensor, memory: KeysValues, mask: Tensor | None = 
     return attention.out(mixed.transpose(1, 2).flatten(2))
 
 
-def attend_to_audio(attention: Any, x: Tensor, states: Tensor) -> Tensor:
+def attend_to_audio(attention: Any, x: Tensor, states: Tensor, padding: Tensor | float) -> Tensor:
     """Cross-attention of a few tokens over the encoder's states.
 
     Decoding is limited by memory, not arithmetic. Moving the key and value projections to the tokens'
@@ -123,14 +130,19 @@ def attend_to_audio(attention: Any, x: Tensor, states: Tensor) -> Tensor:
     queries = attention.query(x).unflatten(2, by_head)
     queries = torch.einsum("bthd,hdw->bthw", queries, attention.key.weight.unflatten(0, by_head))
     scale = (x.shape[2] // attention.n_head) ** -0.5
-    mixed = ((queries.flatten(1, 2) * scale) @ states.mT).softmax(-1) @ states
+    mixed = ((queries.flatten(1, 2) * scale) @ states.mT + padding).softmax(-1) @ states
     values = attention.value.weight.unflatten(0, by_head)
     mixed = torch.einsum("bthw,hdw->bthd", mixed.view(queries.shape), values)
     return attention.out(mixed.flatten(2) + attention.value.bias)
 
 
-def decoder_block(block: Any, x: Tensor, past: KeysValues, states: Tensor, mask: Tensor | None) -> Tensor:
-    """One decoder block. ``past`` already holds the keys and values of ``x`` itself."""
+def decoder_block(
+    block: Any, x: Tensor, past: KeysValues, states: Tensor, mask: Tensor | None, padding: Tensor | float = 0
+) -> Tensor:
+    """One decoder block. ``past`` already holds the keys and values of ``x`` itself.
+
+    ``padding`` is minus infinity where ``states`` have ended.
+    """
     x = x + attend(block.attn, normalise(block.attn_ln, x), past, mask)
-    x = x + attend_to_audio(block.cross_attn, normalise(block.cross_attn_ln, x), states)
+    x = x + attend_to_audio(block.cross_attn, normalise(block.cross_attn_ln, x), states, padding)
     return x + block.mlp(normalise(block.mlp_ln, x))
