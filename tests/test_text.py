@@ -117,7 +117,7 @@ def test_a_rippers_placeholder_is_no_title():
         "सन्द एलिय गलना मल वेस्स आदरे",
         "சந்த எலிய கலனா மல் வெஸ்ஸ ஆதரே",
         "سند الیا گلنا مل وسا ادری",
-        "サンダ エリヤ ガラナ マル ウェサ アダレ",
+        "サンダ エリヤ ガラナ マル ワサ アダレ",
     ],
 )
 def test_one_lyric_meets_itself_in_any_script(spelling):

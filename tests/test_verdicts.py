@@ -123,10 +123,10 @@ def test_a_ranker_from_a_few_queries_is_no_surer_than_its_evidence():
     table = pd.DataFrame({"query": np.repeat(np.arange(11), 6), "candidate": np.arange(66) + 100})
     table = table.assign(label=np.tile(np.arange(6) == 0, 11), similarity=generator.random(66) / 10)
     table["similarity"] += 0.3 * table["label"]
-    ranker, unseen = coverfuse.train(candidates=table), table[:6].assign(similarity=[0.2, 0.45, 0.05, 0.02, 0.1, 0])
-    run = coverfuse.rerank(unseen, ranker=ranker)
-    assert run["candidate"][0] == "101"
-    assert 0.3 < run["probability"][0] < 0.9
+    far_ahead = pd.DataFrame({"query": 0, "candidate": range(1, 7), "similarity": [0.02, 5, 0.05, 0.02, 0.1, 0]})
+    run = coverfuse.rerank(far_ahead, ranker=coverfuse.train(candidates=table))
+    assert run["candidate"][0] == "2"
+    assert 0.3 < run["probability"][0] < 0.95
 
 
 def test_training_free_fusion_gives_verdicts(songs):

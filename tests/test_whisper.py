@@ -148,7 +148,7 @@ def test_one_encoder_pass_and_no_decoding_without_lyrics_or_singing(tmp_path, mo
 
 def test_talk_is_no_evidence():
     words = "The committee met on Tuesday to discuss the budget, and agreed to postpone the vote until the spring. " * 3
-    talk = soxr.resample(espeak.speak(words, "en-gb"), espeak.SAMPLE_RATE, 16000)
+    talk = soxr.resample(espeak.speak(words, "en-us+f2"), espeak.SAMPLE_RATE, 16000)
     tracks = {"talk": (talk, 16000), "both": (np.append(talk[: 8 * 16000], perform(SONGS[0], 5)), 16000)}
     heard = coverfuse.extract(tracks, modalities="phonemes,lyrics").set_index("id")
     assert heard[["has_phonemes", "has_lyrics"]].to_numpy().tolist() == [[False, False], [True, True]]

@@ -31,10 +31,17 @@ class LearnedMatch(Dense):
         self.features = features
         self.present, self.vectors, self.local = presence(whole), stack_vectors(whole), join_ragged(local)
         self.whole = self.vectors.reshape(len(whole), 12, -1)
+        self.monotony = np.array(
+            [0 if own is None else np.linalg.norm(own[::3].mean(0, float32)) / 400 for own in local]
+        )
         self.clips = self.present & (np.diff(self.local[1]) * LOCAL_STRIDE < CLIP_SECONDS * FRAME_RATE)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return _match_pairs(queries, candidates, self.whole, *self.local)
+
+    def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Tracks that keep to a few chords all through resemble many."""
+        return self.monotony[queries] * self.monotony[candidates]
 
     def probes(self, queries: np.ndarray) -> np.ndarray:
         return np.stack([np.roll(self.whole[queries], shift, 1).reshape(len(queries), -1) for shift in range(12)])

@@ -64,11 +64,10 @@ class Lyrics(Modality):
     def scorers(self, collection: Collection) -> list[Scorer]:
         meaning, windows = collection.array("meaning"), collection.array("windows")
         consonants = collection.array("skeleton")  # as many in any script, unlike words or letters
-        amounts, letters = lengths(consonants), Composition(collection.array("letters"), 256)
+        amounts = lengths(consonants)
         scorers = [
-            *judged_by(word_scorers(collection.arrays), amounts, letters),
+            *judged_by([*word_scorers(collection.arrays), Cosine(SBERT, whitened_meanings(meaning))], amounts),
             *judged_by([TfIdf(ROMANISED, collection.array("runs"))], amounts, Composition(consonants, 9)),
-            *judged_by([Cosine(SBERT, whitened_meanings(meaning))], amounts, letters),
             *judged_by([MaxMean(WHISPER, windows)], lengths(windows)),
         ]
         if scorers[0].present.any() and (folder := collection.settings.models.get("lyrics")):

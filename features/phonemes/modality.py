@@ -16,8 +16,8 @@ from coverfuse.features.scorers import Composition, Strings, TfIdf, judged_by
 from coverfuse.features.speech.requests import may_have_singing, speech_models
 
 LEVENSHTEIN = Feature("levenshtein", 0.5)
-TFIDF = Feature("tfidf", 1.5)
-LOCAL = Feature("local", 2.0)
+TFIDF = Feature("tfidf", 1.0)
+LOCAL = Feature("local", 2.5)
 _G2P_VERSION = 1  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
 # The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.

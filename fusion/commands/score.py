@@ -67,5 +67,5 @@ def score(
         raise InputError("scoring needs a query and at least one other track to compare it with")
     table = pd.concat(pipeline.score(catalogue, pairs), ignore_index=True)
     if inputs.labels:
-        table = table.assign(cover=inputs.labels.relevant(pairs), work=inputs.labels.works[pairs.queries])
+        table = table.copy().assign(cover=inputs.labels.relevant(pairs), work=inputs.labels.works[pairs.queries])
     return with_ids(table, catalogue, np.argsort(inputs.tracks.index))

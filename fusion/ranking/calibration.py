@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError
-from coverfuse.io.schema import joint_owner, modalities_of, summary_column
+from coverfuse.io.schema import derived_column, joint_owner, modalities_of, summary_column
 
 NO_EVIDENCE = -50.0  # the score of a pair that no modality can judge: it ranks below any that one can
 # How many covers a query has for each collection's worth of strangers, and how likely that is beforehand.
@@ -21,6 +21,7 @@ _COVERS = np.array([1e-9, 1, 3, 10, 30, 100, 1000])
 _CHANCES = np.array([0.284, 0.3, 0.217, 0.12, 0.05, 0.024, 0.005])
 # A song on stock chords resembles many at once. So only what a log ratio has beyond this vouches for other pairs.
 _DOUBT = 4.0
+_CLIP_AMOUNT = np.log1p(200)  # frames: about a minute and a half
 _KNOTS, _FEWEST_COVERS = 7, 150
 
 
@@ -63,7 +64,7 @@ class Calibration:
         bounds = [(None, None), *[(1e-3, None)] * (_KNOTS - 1)]
         fitted = minimize(loss, np.append(-3, np.ones(_KNOTS - 1)), jac=True, bounds=bounds).x
         strangers = float((relevant * (1 / np.clip(shares, 1e-9, 0.99) - 1)).sum())
-        return cls(knots.tolist(), fitted.cumsum().tolist(), float(np.log(3 + strangers / 10)))
+        return cls(knots.tolist(), fitted.cumsum().tolist(), float(np.log(3 + strangers / 3)))
 
     @classmethod
     def from_format_1(cls, saved: dict[str, Any]) -> "Calibration":
@@ -117,9 +118,15 @@ class Calibrations:
 
 
 def query_kinds(table: pd.DataFrame, queries: np.ndarray) -> pd.Categorical:
-    """For each pair of a candidates table, the modalities that judge anything in its query's list."""
+    """For each pair of a candidates table, the modalities that judge anything in its query's list.
+
+    A mismatch says more of a whole song than of a clip, so clips are kinds of their own.
+    """
     names = sorted(modalities_of(table))
     judging = [np.bincount(queries, table[summary_column(name)].notna()) > 0 for name in names]
+    if (frames := derived_column("audio", "amount")) in table:
+        names.append("clip")
+        judging.append(judging[names.index("audio")] & (np.bincount(queries, table[frames] > _CLIP_AMOUNT) == 0))
     kinds = pd.Categorical([joint_owner(*itertools.compress(names, own)) for own in zip(*judging, strict=True)])
     return kinds[queries]
 

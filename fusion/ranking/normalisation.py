@@ -24,6 +24,7 @@ _LISTED = 2.5  # deviations: about how far a system's top candidates stand above
 _LIKELY_COVER = 3.5  # a z-score against the null. Such a track of the cohort is not taken for a stranger.
 _NULL_TRACKS = 12  # the null counts as much as this many strangers
 _SHIFTS, _SCALES = (-0.75, 1.25), (0.9, 1.4)  # the most that they move it and stretch it
+_VOUCHED = 12  # times as far
 _ABOVE = 0.4  # the mean square of a usual track's z-scores above its mean
 
 
@@ -82,15 +83,20 @@ def _scores_of(keys: np.ndarray) -> np.ndarray:
 
 
 class RefinedNull:
-    """z-scores against a null, set beside what each track usually scores. ``cohort`` is (tracks, cohort) of them."""
+    """z-scores against a null, set beside what each track usually scores. ``cohort`` is (tracks, cohort) of them.
 
-    def __init__(self, cohort: np.ndarray):
-        strangers = cohort < _LIKELY_COVER
+    ``judge`` has those of the modality's leading feature. Where it is another, and vouches for the strangers, they
+    may move this one further: a collection can share a vocabulary without sharing any song.
+    """
+
+    def __init__(self, cohort: np.ndarray, judge: np.ndarray | None):
+        strangers = ((cohort if judge is None else judge) < _LIKELY_COVER) & ~np.isnan(cohort)
+        freedom = np.array([1, 1 if judge is None else _VOUCHED])
         self.reference = Reference(strangers.nonzero()[0], cohort[strangers], len(cohort))
         self.counts = self.reference.counts + _NULL_TRACKS
-        self.shifts = (np.where(strangers, cohort, 0).sum(1) / self.counts).clip(*_SHIFTS)
+        self.shifts = (np.where(strangers, cohort, 0).sum(1) / self.counts).clip(*_SHIFTS * freedom)
         above = np.where(strangers, cohort - self.shifts[:, None], 0).clip(0)
-        self.scales = np.sqrt(((above**2).sum(1) / _ABOVE + _NULL_TRACKS) / self.counts).clip(*_SCALES)
+        self.scales = np.sqrt(((above**2).sum(1) / _ABOVE + _NULL_TRACKS) / self.counts).clip(*_SCALES * freedom**0.5)
 
     def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return ((scores - self.shifts[owners]) / self.scales[owners]).astype(np.float32)
@@ -119,9 +125,9 @@ class Normaliser:
         self.by_query, self.by_candidate = by_query, by_candidate
 
     @classmethod
-    def from_null(cls, cohort_scores: np.ndarray) -> "Normaliser":
+    def from_null(cls, cohort_scores: np.ndarray, judge: np.ndarray | None) -> "Normaliser":
         """The scores are (tracks, cohort, sides): as the query and, if that differs, as the candidate."""
-        sides = [RefinedNull(side) for side in np.moveaxis(cohort_scores, 2, 0)]
+        sides = [RefinedNull(side, judge) for side in np.moveaxis(cohort_scores, 2, 0)]
         return cls(sides[0], sides[-1])
 
     @classmethod

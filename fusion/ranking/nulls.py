@@ -44,6 +44,7 @@ class Null:
         from scipy.optimize import minimize
 
         bounds = np.quantile(known, [0.001, 0.999], axis=0)
+        bounds[0, 2] = np.median(known[:, 2])  # chance may raise the bar, and never lower it
         bounds[1, 2] += (bounds[1, 2] - bounds[0, 2]) / 2  # a language may be more repetitive than any that it saw
         terms, weights = _terms(known, bounds), weights / weights.sum()
         ridge = 1e-4 * np.diag([0, *np.ones(terms.shape[1] - 1)])

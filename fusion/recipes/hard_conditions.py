@@ -13,6 +13,7 @@ import coverfuse
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.audio.chroma import FRAME_RATE
 from coverfuse.features.decoding import RATE, decode
+from coverfuse.features.lyrics.cleaning import words_of
 from coverfuse.finetuning.works import split_works
 from coverfuse.recipes.chroma_encoder import is_reported
 from coverfuse.synthetic.performance import perform
@@ -44,12 +45,15 @@ def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
         return _ask(mishear(tracks, generator), generator)
 
     crowd = _crowd(data, generator, report=report)
+    mumbled, limited = mishear(videos, generator, skew=1.7), _one_vocabulary(videos, generator)
     found = {
         "clean": Condition(_ask(videos, generator), f"{SUNG},metadata", ("metadata",)),
         "misheard": Condition(misheard(), SUNG, ("phonemes", "lyrics")),
         "misleading titles": Condition(misheard(swap_titles(videos, generator)), f"{SUNG},metadata", (), ("metadata",)),
         "translations and instrumentals": Condition(misheard(_translated(videos, other_words, generator)), SUNG),
-        "a language that it mishears": Condition(_ask(mishear(videos, generator, skew=1.7), generator), SUNG),
+        "a language that it mishears": Condition(_ask(mumbled, generator), SUNG, (), ("lyrics",)),
+        "one small vocabulary": Condition(_ask(limited, generator), SUNG, (), ("phonemes", "lyrics")),
+        "no titles": Condition(_ask(videos, generator), SUNG),
         "clips": Condition(mishear(_clips(videos, generator), generator), SUNG, ("audio",)),
         "one intro before all": Condition(misheard(_with_intro(videos, generator)), SUNG, ("audio",), ("audio",)),
         "long recordings": Condition(mishear(_joined(videos), generator), SUNG),
@@ -110,6 +114,17 @@ def _translated(tracks: pd.DataFrame, lines: pd.Series, generator: np.random.Gen
     starts = generator.integers(len(words) - 1500, size=len(tracks))
     others = pd.Series([" ".join(generator.choice(words[start : start + 1500], 200)) for start in starts])
     changed = tracks.assign(lyrics=tracks["lyrics"].mask(fates < 0.33, others).mask(fates > 0.75), phonemes=None)
+    return changed.assign(phonemes=coverfuse.extract(changed, modalities="phonemes")["phonemes"])
+
+
+def _one_vocabulary(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Every word is replaced by one of 100, always the same, so strangers share their words but not their lines."""
+    words = [words_of(text) for text in tracks["lyrics"].fillna("")]
+    distinct = sorted({word for track in words for word in track})
+    swaps = dict(zip(distinct, generator.choice(generator.choice(distinct, 100), len(distinct)), strict=True))
+    changed = tracks.assign(
+        lyrics=[" ".join(map(swaps.__getitem__, track)) for track in words], phonemes=None, language="en"
+    )
     return changed.assign(phonemes=coverfuse.extract(changed, modalities="phonemes")["phonemes"])
 
 

@@ -33,7 +33,7 @@ Columns = dict[str, np.ndarray]
 class PairScores:
     """A scorer's scores, raw and against their ``nulls``, computed on the workers and for no pair twice."""
 
-    def __init__(self, name: str, scorer: Scorer, nulls: list[Null], resources: Resources):
+    def __init__(self, name: str, scorer: Scorer, nulls: list[Null | None], resources: Resources):
         self.name, self.scorer, self.jobs = name, scorer, resources.settings.jobs
         self.workers = Threads(self.jobs) if isinstance(scorer, System) else resources.workers  # looking up stays here
         self.work = functools.partial(_score_pairs, scorer, nulls)
@@ -64,12 +64,13 @@ class PairScores:
         self.known = np.insert(self.known, places, scores, axis=0)
 
 
-def _score_pairs(scorer: Scorer, nulls: list[Null], pairs: Pairs) -> np.ndarray:
+def _score_pairs(scorer: Scorer, nulls: list[Null | None], pairs: Pairs) -> np.ndarray:
     raw = np.reshape(scorer.score(pairs.queries, pairs.candidates), (len(pairs), len(scorer.features)))
-    if not nulls:
+    if not any(nulls):
         return np.stack([raw, raw], 1)
     known = covariates(scorer, pairs.queries, pairs.candidates)
-    return np.stack([raw, np.transpose([null.z_scores(own, known) for null, own in zip(nulls, raw.T, strict=True)])], 1)
+    judged = [null.z_scores(own, known) if null else own for null, own in zip(nulls, raw.T, strict=True)]
+    return np.stack([raw, np.transpose(judged)], 1)
 
 
 class NormalisedScorer:
@@ -78,26 +79,31 @@ class NormalisedScorer:
     def __init__(
         self, scorer: Scorer, features: Mapping[str, Feature], catalogue: Catalogue, view: View, needed: np.ndarray
     ):
-        has_nulls = scorer.amounts is not None and features.keys() <= bundled_nulls().keys()
-        nulls = [bundled_nulls()[column] for column in features] if has_nulls else []
-        self.features, self.scores = features, PairScores(next(iter(features)), scorer, nulls, catalogue.resources)
-        self.scorer = scorer
+        self.scorer, self.features = scorer, features
+        self.nulls = [None if scorer.amounts is None else bundled_nulls().get(column) for column in features]
+        self.scores = PairScores(next(iter(features)), scorer, self.nulls, catalogue.resources)
         cost, basis = scorer.features[0].cost, catalogue.index.basis
         cost = "quick" if cost == "slow" and not basis.large else cost
         self.depth = _DEPTHS[cost]
-        if isinstance(scorer, Lists):
-            listed = self.scores(scorer.listed)[:, 0]
-            self.normalisers = [Normaliser.from_lists(scorer.listed, own, len(view.rows)) for own in listed.T]
-            return
-        cohort = view.positions(np.array(basis.cohort, int))
-        cohort = cohort[scorer.present[cohort]][: _COHORTS[cost]]
+        cohort = view.positions(np.array([] if isinstance(scorer, Lists) else basis.cohort, int))
+        self.cohort = cohort[scorer.present[cohort]][: _COHORTS[cost]]
         saved = [catalogue.cohort_scores(column, view.rows) for column in features]
-        self.cohort_scores = self._against(cohort, np.union1d(needed, cohort), saved)
-        by_feature = zip(self.cohort_scores, features.values(), strict=True)
-        self.normalisers = [
-            Normaliser.from_null(own) if nulls else Normaliser.from_cohort(own, cohort, feature)
-            for own, feature in by_feature
-        ]
+        self.cohort_scores = self._against(self.cohort, np.union1d(needed, self.cohort), saved)
+        self.normalisers: list[Normaliser] = []
+
+    def normalise(self, leader: "NormalisedScorer", leading: int) -> None:
+        """The ``leader``'s feature number ``leading`` tells which of the cohort are strangers."""
+        if isinstance(self.scorer, Lists):
+            listed, size = self.scorer.listed, len(self.scorer.present)
+            self.normalisers = [Normaliser.from_lists(listed, own, size) for own in self.scores(listed)[:, 0].T]
+            return
+        judge = pd.DataFrame(leader.cohort_scores[leading, ..., 0], columns=leader.cohort).reindex(columns=self.cohort)
+        for number, (own, feature) in enumerate(zip(self.cohort_scores, self.features.values(), strict=True)):
+            is_led = leader.nulls[leading] and (leader is not self or number != leading)
+            if self.nulls[number]:
+                self.normalisers.append(Normaliser.from_null(own, judge.to_numpy() if is_led else None))
+            else:
+                self.normalisers.append(Normaliser.from_cohort(own, self.cohort, feature))
 
     def columns(self, pairs: Pairs, wanted: np.ndarray) -> Columns:
         columns: Columns = {}
@@ -136,6 +142,10 @@ class Scoring:
                 for scorer in sorted(scorers, key=lambda scorer: _COSTS.index(scorer.features[0].cost)):
                     features = {c: saved.get(c, own) for c, own in by_column(name, scorer.features).items()}
                     self.modalities[name].append(NormalisedScorer(scorer, features, catalogue, view, needed))
+        for own in self.modalities.values():
+            weights = {(s, n): f.weight for s in own for n, f in enumerate(s.features.values())}
+            for normalised in own:
+                normalised.normalise(*max(weights, key=weights.__getitem__))
 
     def cohort_scores(self) -> Columns:
         """By the column under which an index keeps them."""
@@ -154,16 +164,16 @@ class Scoring:
         with ONE_BLAS_THREAD:
             for name, scorers in self.modalities.items():
                 columns |= self._modality(name, pairs, lists=True)
+                summary, scorer = columns[summary_column(name)], scorers[0].scorer
+                if scorer.amounts is not None:
+                    fewer = np.log1p(
+                        np.minimum(scorer.amounts[pairs.queries], scorer.amounts[pairs.candidates]), dtype="f"
+                    )
+                    columns[derived_column(name, "amount")] = np.where(np.isnan(summary), summary, fewer)
                 if not for_ranker:
                     continue
-                summary, scorer = columns[summary_column(name)], scorers[0].scorer
                 link = None if isinstance(scorer, Lists) else functools.partial(self._summary, name)
                 columns[derived_column(name, "neighbours")] = diffusion_gains(pairs, summary, link)
-                if scorer.amounts is not None:
-                    fewer = np.minimum(scorer.amounts[pairs.queries], scorer.amounts[pairs.candidates])
-                    columns[derived_column(name, "amount")] = np.where(
-                        np.isnan(summary), summary, np.log1p(fewer, dtype="f")
-                    )
                 if (found := _passages([own.scorer for own in scorers], pairs, summary)) is not None:
                     passages[name] = found
                     columns[derived_column(name, "coverage")] = np.ptp(found, axis=2).max(1)
