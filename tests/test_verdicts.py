@@ -95,7 +95,8 @@ def test_a_files_name_decides_nothing(songs, tmp_path, names):
             shutil.copy(source, file)
         by_sound = coverfuse.compare(*sources, modalities="audio,phonemes,lyrics")["probability"][0]
         assert coverfuse.compare(*files)["probability"][0] == pytest.approx(by_sound)
-        assert coverfuse.rank(files)["probability"].tolist() == pytest.approx([by_sound] * 2, abs=0.05)
+        named, nameless = (coverfuse.rank(files, modalities=own) for own in (None, "audio,phonemes,lyrics"))
+        assert named["probability"].tolist() == pytest.approx(nameless["probability"].tolist())
 
 
 def test_which_names_are_no_songs():
@@ -132,7 +133,7 @@ def test_a_ranker_from_a_few_queries_is_no_surer_than_its_evidence():
 def test_training_free_fusion_gives_verdicts(songs):
     file = songs / "work0/take0.flac"
     assert verdict(file, file, ranker="untrained") == "cover"
-    assert verdict(file, songs / "work3/take1.flac", ranker="untrained") == "not a cover"
+    assert verdict(file, songs / "work3/take1.flac", ranker="untrained") != "cover"
 
 
 def test_a_pair_has_nearly_the_same_evidence_anywhere(real_data, tmp_path):

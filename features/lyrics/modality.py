@@ -7,7 +7,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from coverfuse.features.arrays import Representation, lengths, pack_text, unpack_text
-from coverfuse.features.bags import keys_of, weighted_bag
+from coverfuse.features.bags import as_matrix, keys_of, weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.cleaning import clean_lyrics, words_of
@@ -80,6 +80,17 @@ class Lyrics(Modality):
         return list(map(unpack_text, collection.array("text")))
 
 
+class WordPairs(TfIdf):
+    """Words and word pairs. Read backwards, a text keeps its vocabulary and loses its lines, which tells chance."""
+
+    def __init__(self, bags: Sequence[np.ndarray | None], reversed_bags: Sequence[np.ndarray | None]):
+        super().__init__(TFIDF, bags)
+        self.reversed_bags = as_matrix(reversed_bags)
+
+    def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        return np.asarray(self.bags[queries].multiply(self.reversed_bags[candidates]).sum(1))[:, 0]
+
+
 def lyrics_of(collection: Collection) -> list[str]:
     """Each track's cleaned lyrics, transcribed or else supplied; empty if it has none."""
     found = zip(collection.parts("transcript", "text"), collection.text("lyrics"), strict=True)
@@ -93,6 +104,7 @@ def represent_words(texts: Sequence[str]) -> Representation:
     characters = ("".join(map(chr, 0x10000 + keys_of(track) % 0x100000)) for track in words)
     return {
         "bag": list(map(_word_bag, words)),
+        "reversed": [_word_bag(track[::-1]) for track in words],
         "letters": [pack_text(" ".join(track)) for track in words],
         "words": list(map(pack_text, characters)),
         "skeleton": list(skeletons),
@@ -110,7 +122,7 @@ def word_scorers(tracks: Representation) -> list[Scorer]:
     """The features that need no model. ``wer`` is 1 - word error rate, with the longer text as the reference."""
     letters, words = (list(map(unpack_text, tracks[name])) for name in ("letters", "words"))
     return [
-        TfIdf(TFIDF, tracks["bag"]),
+        WordPairs(tracks["bag"], tracks["reversed"]),
         Strings(LEVENSHTEIN, letters, Levenshtein.normalized_similarity),
         Strings(WER, words, Levenshtein.normalized_similarity),
     ]

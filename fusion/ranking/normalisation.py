@@ -23,7 +23,7 @@ _TYPICAL_PAIRS = 20  # a feature's typical values count as much as this many pai
 _LISTED = 2.5  # deviations: about how far a system's top candidates stand above unrelated tracks
 _LIKELY_COVER = 3.5  # a z-score against the null. Such a track of the cohort is not taken for a stranger.
 _NULL_TRACKS = 12  # the null counts as much as this many strangers
-_SHIFTS, _SCALES = (-0.75, 1.25), (0.9, 1.4)  # the most that they move it and stretch it
+_SHIFTS, _SCALES = (-0.75, 1.25), (0.7, 1.4)  # the most that they move it and stretch it
 _VOUCHED = 12  # times as far
 _ABOVE = 0.4  # the mean square of a usual track's z-scores above its mean
 
@@ -99,7 +99,8 @@ class RefinedNull:
         self.scales = np.sqrt(((above**2).sum(1) / _ABOVE + _NULL_TRACKS) / self.counts).clip(*_SCALES * freedom**0.5)
 
     def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return ((scores - self.shifts[owners]) / self.scales[owners]).astype(np.float32)
+        """A pair cannot be much less related than strangers are, even in another script."""
+        return ((scores - self.shifts[owners]) / self.scales[owners]).clip(-2).astype(np.float32)
 
     def reciprocal_ranks(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
         expected = _NULL_TRACKS / (1 + np.exp(1.9 * scores.clip(-20, 20)))  # a logistic stands in for the null's tail

@@ -88,7 +88,8 @@ def fit_nulls(found: Mapping[str, Condition]) -> None:
                 weights = np.full(len(pairs), 3.0 if "audio" in condition.tracks else 1.0)
                 scores = scorer.score(pairs.queries, pairs.candidates).T
                 for column, own in zip(by_column(name, scorer.features), scores, strict=True):
-                    samples[column].append((own, known, weights))
+                    if column not in condition.unfair:
+                        samples[column].append((own, known, weights))
     nulls = {column: Null.fit(*map(np.concatenate, zip(*parts, strict=True))) for column, parts in samples.items()}
     arrays = {f"{column}/{part}": array for column, null in nulls.items() for part, array in vars(null).items()}
     save_file(arrays, BUNDLED / NULLS / WEIGHTS)

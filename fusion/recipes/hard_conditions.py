@@ -20,6 +20,12 @@ from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
 SUNG = "audio,phonemes,lyrics"
+_WORDY = (
+    "lyrics.levenshtein",
+    "lyrics.wer",
+    "lyrics.sbert",
+    "lyrics.romanised",
+)  # they cannot tell a shared vocabulary
 _QUERIES, _CROWD = 100, 2500
 
 
@@ -28,7 +34,9 @@ class Condition:
     tracks: pd.DataFrame
     modalities: str
     alone: tuple[str, ...] = ()  # modalities that are also tried by themselves
-    unfair: tuple[str, ...] = ()  # modalities in which strangers were made to match, so that no null is fitted on them
+    unfair: tuple[
+        str, ...
+    ] = ()  # modalities or features in which strangers were made to match, so that no null is fitted on them
 
 
 def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
@@ -51,8 +59,8 @@ def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
         "misheard": Condition(misheard(), SUNG, ("phonemes", "lyrics")),
         "misleading titles": Condition(misheard(swap_titles(videos, generator)), f"{SUNG},metadata", (), ("metadata",)),
         "translations and instrumentals": Condition(misheard(_translated(videos, other_words, generator)), SUNG),
-        "a language that it mishears": Condition(_ask(mumbled, generator), SUNG, (), ("lyrics",)),
-        "one small vocabulary": Condition(_ask(limited, generator), SUNG, (), ("phonemes", "lyrics")),
+        "a language that it mishears": Condition(_ask(mumbled, generator), SUNG, (), _WORDY),
+        "one small vocabulary": Condition(_ask(limited, generator), SUNG, (), ("phonemes", *_WORDY)),
         "no titles": Condition(_ask(videos, generator), SUNG),
         "clips": Condition(mishear(_clips(videos, generator), generator), SUNG, ("audio",)),
         "one intro before all": Condition(misheard(_with_intro(videos, generator)), SUNG, ("audio",), ("audio",)),
