@@ -117,9 +117,9 @@ class WhisperRecogniser:
             return list(self.head(taps.float()).cpu().numpy())
 
     def _silence(self, window: np.ndarray) -> np.ndarray:
-        logits = np.full((frames.frames_in(window, self.design.frame_rate), len(PHONES) + 3), -10, np.float32)
-        logits[:, SINGING - 1] = 10  # the blank
-        return logits
+        logits = np.full(len(PHONES) + 3, -10, np.float32)
+        logits[SINGING - 1] = 10  # the blank
+        return np.broadcast_to(logits, (frames.frames_in(window, self.design.frame_rate), len(logits)))
 
     def _to_decode(self, window: np.ndarray, states: Tensor, logits: np.ndarray | None) -> Encoded | None:
         if logits is None:

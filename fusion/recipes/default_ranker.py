@@ -29,6 +29,8 @@ from coverfuse.recipes.hard_conditions import Condition, conditions, youtube_par
 from coverfuse.runtime.store import Store
 
 _NULL_PAIRS = 4000  # from each condition
+# Strangers are more alike in our own chroma than in the HPCP of the other conditions, and users bring audio.
+_RECORDINGS_WEIGHT = {"audio": 20.0, "phonemes": 3.0, "lyrics": 3.0, "metadata": 3.0}
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def score_conditions(found: Mapping[str, Condition]) -> Iterator[tuple[str, Scor
 
 
 def fit_nulls(found: Mapping[str, Condition]) -> None:
-    """On strangers from every condition. Real recordings are few, and count threefold."""
+    """On strangers from every condition. Recordings count for more, as they are few."""
     samples, generator = defaultdict(list), np.random.default_rng(0)
     for condition in found.values():
         catalogue = coverfuse.Pipeline(coverfuse.Config(modalities=condition.modalities)).extract(condition.tracks)
@@ -85,7 +87,7 @@ def fit_nulls(found: Mapping[str, Condition]) -> None:
             for scorer in scorers if name not in condition.unfair else ():
                 pairs = drawn[scorer.present[drawn.queries] & scorer.present[drawn.candidates]]
                 known = covariates(scorer, pairs.queries, pairs.candidates)
-                weights = np.full(len(pairs), 3.0 if "audio" in condition.tracks else 1.0)
+                weights = np.full(len(pairs), _RECORDINGS_WEIGHT[name] if "audio" in condition.tracks else 1.0)
                 scores = scorer.score(pairs.queries, pairs.candidates).T
                 for column, own in zip(by_column(name, scorer.features), scores, strict=True):
                     if column not in condition.unfair:

@@ -55,7 +55,9 @@ class SungWindow:
 
 def best_path(logits: np.ndarray, blank: int, penalty: float = 0) -> tuple[np.ndarray, np.ndarray]:
     """Greedy CTC decoding: the symbols, and the frames where they start."""
-    symbols = (logits - penalty * (np.arange(logits.shape[1]) == blank)).argmax(1)
+    penalties = np.float32(penalty) * (np.arange(logits.shape[1]) == blank)
+    blocks = np.array_split(logits, 1 + len(logits) // 10_000)  # hours of logits are not copied at once
+    symbols = np.concatenate([(block - penalties).argmax(1) for block in blocks])
     frames = np.flatnonzero((symbols != blank) & (np.diff(symbols, prepend=blank) != 0))
     return symbols[frames], frames
 
@@ -91,7 +93,7 @@ def train_head(
         return spelling + 2 * F.binary_cross_entropy_with_logits(logits[:, SINGING:], voiced[:, :2])
 
     def validate() -> float:
-        return _accuracy(validation, lambda window: logits_of(window.read(0, window.seconds, rate))[:, :SINGING])
+        return _accuracy(validation, lambda w: logits_of(w.read(0, w.seconds, rate))[:, :SINGING], BLANK_PENALTY)
 
     return fit(head, loss, validate, schedule, rate=2e-3, decay=0.2)
 
@@ -138,10 +140,10 @@ def _ctc(logits: Sequence[Tensor], phones: Sequence[Tensor]) -> Tensor:
     return total.to(logits[0].device) / max(int(counts.sum()), 20)
 
 
-def _accuracy(windows: Sequence[SungWindow], logits_of: Callable[[SungWindow], Tensor]) -> float:
+def _accuracy(windows: Sequence[SungWindow], logits_of: Callable[[SungWindow], Tensor], penalty: float = 0) -> float:
     errors = total = 0
     for window in windows:
         logits, phones = logits_of(window).cpu().numpy(), window.phones(0, window.seconds).tolist()
-        errors += Levenshtein.distance(best_path(logits, logits.shape[1] - 1, BLANK_PENALTY)[0].tolist(), phones)
+        errors += Levenshtein.distance(best_path(logits, logits.shape[1] - 1, penalty)[0].tolist(), phones)
         total += len(phones)
     return 1 - errors / max(total, 1)
