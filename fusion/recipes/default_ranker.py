@@ -102,6 +102,8 @@ def fit_ranker(scored: Mapping[str, Scored]) -> coverfuse.Ranker:
     parts = list(scored.values())
     owners = np.repeat(np.arange(len(parts)), [len(part.table) for part in parts])
     table = pd.concat([part.table for part in parts], ignore_index=True)
+    # To the sentence model, all texts in a language that it lacks are alike, and no condition teaches the trees that.
+    table = table.drop(columns=table.filter(like="lyrics.sbert@").columns)
     relevant, shares = np.concatenate([part.relevant for part in parts]), np.array([part.share for part in parts])
     ours, theirs = (np.concatenate([part.works[part.table[side]] for part in parts]) for side in SIDES)
     works = pd.Categorical(ours)
