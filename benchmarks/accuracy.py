@@ -72,7 +72,7 @@ def clips(seconds: int = 20, talk: Path | None = None):
         voices = [clip_of(speech) for _ in clean]
         kinds["under equally loud speech"] = [c + v * c.std() / v.std() for c, v in zip(clean, voices, strict=True)]
     queries = {name: asked[["id"]].assign(audio=audio, audio_rate=RATE) for name, audio in kinds.items()}
-    show({name: coverfuse.rank(originals, queries=own) for name, own in queries.items()}, tracks, subset="lists")
+    show({name: coverfuse.rank(originals, queries=own) for name, own in queries.items()}, tracks)
 
 
 @app.command()

@@ -45,7 +45,9 @@ def test_an_index_of_phones_finds_its_track():
 SHORT_LYRICS = pytest.mark.xfail(strict=True, reason="0.69: the null asks more of two garbled lines than a cohort did")
 
 
-@pytest.mark.parametrize("modality", [None, "audio", "phonemes", pytest.param("lyrics", marks=SHORT_LYRICS), "metadata"])
+@pytest.mark.parametrize(
+    "modality", [None, "audio", "phonemes", pytest.param("lyrics", marks=SHORT_LYRICS), "metadata"]
+)
 def test_an_old_index_and_ranker_rank_as_well_as_they_did(modality):
     before = contents(INDEX)
     run = coverfuse.rank(INDEX, queries=coverfuse.load_tracks(INDEX)[["id"]], ranker=RANKER, modalities=modality)

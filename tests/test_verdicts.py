@@ -180,3 +180,15 @@ def test_probabilities_follow_the_ratios_and_fall_as_the_catalogue_grows(log_rat
     assert (np.diff(small) >= -1e-12).all()
     assert (large <= small + 1e-12).all()
     assert probabilities(np.zeros(1), ratios[:1] * 0)[0] == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.parametrize("modalities", ["lyrics", "lyrics,phonemes", "audio,lyrics", "audio,metadata"])
+def test_strangers_are_unlikely_whichever_modalities_judge(real_data, modalities):
+    tracks = hard_conditions.youtube_part(real_data, report=True).dropna(subset="lyrics").drop_duplicates("work")[:20]
+    assert coverfuse.rank(tracks, modalities=modalities)["probability"].median() < 0.05
+
+
+def test_the_default_ranker_knows_the_works_that_taught_it(real_data):
+    for report in (False, True):
+        run = coverfuse.rank(hard_conditions.youtube_part(real_data, report=report)[:6], modalities="audio")
+        assert (run["seen_in_training"] != report).all()

@@ -3,6 +3,7 @@
 python -m coverfuse.recipes.default_ranker DATA_FOLDER
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -18,10 +19,10 @@ from coverfuse.data.manifest import Manifest, by_column
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import merge_records, training_record
 from coverfuse.eval.metrics import score_queries
-from coverfuse.io.schema import SIDES, owners_of
+from coverfuse.io.schema import SIDES, modalities_of, owners_of
 from coverfuse.models.folders import WEIGHTS, write_card
 from coverfuse.models.hub import BUNDLED
-from coverfuse.ranking.calibration import Calibrations, query_kinds
+from coverfuse.ranking.calibration import Calibration, Calibrations, query_kinds
 from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.nulls import NULLS, Null, bundled_nulls, covariates
@@ -51,8 +52,9 @@ class Scored:
     def share(self) -> float:
         return float(self.covers[self.table["query"].unique()].mean() / self.size)
 
-    def alone(self, modality: str) -> "Scored":
-        return replace(self, table=self.table[[c for c in self.table if c in SIDES or owners_of(c) == [modality]]])
+    def alone(self, *modalities: str) -> "Scored":
+        kept = [c for c in self.table if c in SIDES or set(owners_of(c)) <= set(modalities)]
+        return replace(self, table=self.table[kept])
 
     def mean_average_precision(self, scores: np.ndarray) -> float:
         return float(score_queries(self.table["query"].to_numpy(), scores, self.relevant, self.covers)["map"].mean())
@@ -115,7 +117,8 @@ def fit_ranker(scored: Mapping[str, Scored]) -> coverfuse.Ranker:
     ranker = coverfuse.Ranker(trees=300, leaves=15, folds=3).fit_examples(examples, manifest)
     held_out = ranker.held_out_scores_
     kinds = query_kinds(table, queries)
-    ranker.calibration_ = Calibrations.fit(kinds, held_out, relevant, shares[owners]).unbounded()
+    held_out_curves = Calibrations.fit(kinds, held_out, relevant, shares[owners]).curves
+    ranker.calibration_ = Calibrations(_curves_of_subsets(ranker, parts) | held_out_curves).unbounded()
     untrained = untrained_scores(table, list(ranker.fusion_.weights))
     write_card(
         BUNDLED / NULLS,
@@ -126,6 +129,22 @@ def fit_ranker(scored: Mapping[str, Scored]) -> coverfuse.Ranker:
         ranked, plain = (part.mean_average_precision(scores[owners == number]) for scores in (held_out, untrained))
         print(f"{name}: cross-validated MAP {ranked:.3f}, training-free {plain:.3f}")
     return ranker
+
+
+def _curves_of_subsets(ranker: coverfuse.Ranker, parts: list[Scored]) -> dict[str, Calibration]:
+    """LambdaMART leaves the level of a list's scores free, so each set of modalities needs a curve of its own.
+
+    Sets that no condition has are made by leaving modalities out. Their scores are not cross-validated.
+    """
+    found = []
+    for part in parts:
+        names = modalities_of(part.table)
+        for subset in (subset for size in range(1, len(names)) for subset in itertools.combinations(names, size)):
+            table = part.alone(*subset).table
+            kinds = np.asarray(query_kinds(table, pd.factorize(table["query"])[0]))
+            found.append((kinds, ranker.predict(table), part.relevant, np.full(len(table), part.share)))
+    every_kind, scores, relevant, shares = map(np.concatenate, zip(*found, strict=True))
+    return Calibrations.fit(pd.Categorical(every_kind), scores, relevant, shares).curves
 
 
 def main(data: Path) -> None:
