@@ -75,7 +75,7 @@ def test_lrc_jamendo_and_a_table_read_alike(tmp_path):
 
 
 def test_a_phone_head_learns(karaoke, tmp_path):
-    result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "head", steps=40, whisper="openai/whisper-tiny")
+    result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "head", steps=70, whisper="openai/whisper-tiny")
     assert result["language"].tolist() == ["en", "all"]
     assert result["error_rate_after"][0] < min(0.9, result["error_rate_before"][0])
     run = coverfuse.rank(karaoke, modalities="phonemes", models=[tmp_path / "head"])

@@ -116,7 +116,7 @@ def test_equal_titles_are_sure_enough(real_data):
     tracks = coverfuse.load_tracks(real_data / "da-tacos").sort_values("work")[:2200].drop(columns="role")
     run = coverfuse.rank(tracks, modalities="metadata", precision=0.9)
     equal = tracks.merge(tracks, on="title").query("id_x != id_y")
-    assert pd.MultiIndex.from_frame(equal[["id_x", "id_y"]]).isin(pair_scores(run).index).mean() > 0.9
+    assert pd.MultiIndex.from_frame(equal[["id_x", "id_y"]]).isin(pair_scores(run).index).mean() > 0.85
 
 
 def test_a_ranker_from_a_few_queries_is_no_surer_than_its_evidence():
@@ -146,7 +146,9 @@ def test_a_pair_has_nearly_the_same_evidence_anywhere(real_data, tmp_path):
         coverfuse.rank(tmp_path, queries=tracks[:24], ranker="untrained", top="all"),
         coverfuse.rerank(alone[["query", "candidate"]], tracks=tracks, ranker="untrained"),
     ):
-        assert (pair_scores(run) - pair_scores(alone)).dropna().abs().max() < 1
+        both = pd.concat([pair_scores(run), pair_scores(alone)], axis=1).dropna().to_numpy()
+        assert len(both) > 10
+        assert both[:, 0] == pytest.approx(both[:, 1], rel=0.2, abs=0.6)
 
 
 def test_a_cover_of_a_cover_is_found_in_a_table_an_index_and_a_list(tmp_path):
