@@ -36,7 +36,7 @@ def find_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
         raise InputError(f"the queries {some(queries.loc[places < 0, 'id'])} are not among the tracks")
     namesakes = catalogue.reset_index(drop=True).reindex(places, columns=content)
     for column in content:
-        agree = list(map(np.array_equal, queries[column], namesakes[column]))
+        agree = [np.array_equal([a], [b]) for a, b in zip(queries[column], namesakes[column], strict=True)]
         places = np.where(queries[column].isna().to_numpy() | agree, places, -1)
     return places
 
