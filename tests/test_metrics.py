@@ -90,7 +90,7 @@ def test_paired_test_agrees_with_scipy():
 
 def test_more_queries_of_the_same_works_do_not_narrow_an_interval():
     values, works = np.random.default_rng(0).random(40), np.arange(40)
-    expected = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
+    expected = stats.bootstrap((values,), np.mean, method="percentile", random_state=0).confidence_interval
     assert significance.interval(values.repeat(9), works.repeat(9)) == pytest.approx(expected, abs=0.01)
 
 
