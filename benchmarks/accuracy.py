@@ -6,7 +6,11 @@ COVERFUSE_DATA names the folder of data sets.
 """
 
 import itertools
+import json
 import os
+import subprocess
+import sys
+import h5py
 import time
 from collections import Counter
 from pathlib import Path
@@ -31,7 +35,7 @@ app = typer.Typer(add_completion=False)
 
 
 def show(runs, tracks=None, **options):
-    results = coverfuse.evaluate(runs, tracks, **options)
+    results = coverfuse.evaluate(runs, tracks, own_queries=True, **options)
     columns = results.filter(regex="^(name|queries|map.*|mr1|mrr|recall.*|listed|seen.*)$").drop(
         columns="map_change", errors="ignore"
     )
@@ -83,6 +87,50 @@ def sinhala():
         pieces = [(number, piece) for number, song in enumerate(songs) for piece in np.array_split(song, parts)]
         pairs = [(a, b) for (ours, a), (theirs, b) in itertools.combinations(pieces, 2) if ours != theirs]
         print(name, Counter(coverfuse.compare((a, RATE), (b, RATE))["verdict"][0] for a, b in pairs))
+
+
+@app.command()
+def sinhala_excerpts(seconds: int = 30):
+    """Three excerpts of each song, played higher and faster or lower and slower, and in noise.
+
+    Each queries the ten songs, from which its own passage is cut out: it must find the song by its other verses.
+    """
+    tracks, generator = coverfuse.load_tracks(DATA / "sinhala-songs"), np.random.default_rng(0)
+    songs, runs = dict(zip(tracks["id"], map(decode, tracks["audio"]), strict=True)), {}
+    for share in (0.25, 0.5, 0.75):
+        cuts = {name: int(share * len(song)) + np.array([-1, 1]) * seconds * RATE // 2 for name, song in songs.items()}
+        rests = {name: (np.delete(song, np.s_[cuts[name][0] : cuts[name][1]]), RATE) for name, song in songs.items()}
+        excerpts = {}
+        for name, song in songs.items():
+            excerpt, semitones = song[slice(*cuts[name])], generator.choice([-2, -1, 1, 2])
+            noise = generator.normal(0, excerpt.std() / 10, len(excerpt))
+            excerpts[f"{name} at {share}"] = (excerpt + noise, round(RATE * 2 ** (semitones / 12)))
+        for modalities in (SUNG, *SUNG.split(",")):
+            runs.setdefault(modalities, []).append(coverfuse.rank(rests, queries=excerpts, modalities=modalities))
+    runs = {name: pd.concat(own) for name, own in runs.items()}
+    qrels = {query: {query.split()[0]: 1} for query in runs[SUNG]["query"]}
+    results = coverfuse.evaluate(runs, qrels=qrels, threshold=0.9)
+    print(results[["name", "queries", "mrr", "p@1", "recall", "false_alarms"]].to_markdown(index=False, floatfmt=".3f"))
+
+
+@app.command()
+def da_tacos_shaped(folder: Path):
+    """Unseen SHS works in Da-TACOS's layout: those with 5 or more versions as works, one track of each other as noise."""
+    tracks = coverfuse.load_tracks(DATA / "shs-chroma")
+    tracks = tracks[is_reported(tracks)]
+    versions = tracks.groupby("work")["id"].transform("size")
+    tracks = tracks[tracks.groupby("work").cumcount() < np.where(versions >= 5, 13, 1)]
+    metadata = {}
+    for track in tracks.itertuples():
+        about = {"perf_title": track.title, "perf_artist": track.artist}
+        metadata.setdefault(f"W_{track.work}", {})[f"P_{track.id}"] = about
+        (place := folder / f"da-tacos_benchmark_subset_hpcp/W_{track.work}_hpcp").mkdir(parents=True, exist_ok=True)
+        with h5py.File(place / f"P_{track.id}_hpcp.h5", "w") as file:
+            file["hpcp"] = np.load(track.chroma).repeat(40, 0).astype(np.float32) / 255
+    (folder / "da-tacos_metadata").mkdir(exist_ok=True)
+    (folder / "da-tacos_metadata/da-tacos_benchmark_subset_metadata.json").write_text(json.dumps(metadata))
+    print(len(tracks), "tracks,", sum(len(own) == 1 for own in metadata.values()), "of them noise")
+    subprocess.run([sys.executable, "-m", "coverfuse", "ablate", folder, "--metrics", "map,interval,mr1,nar,queries"], check=True)
 
 
 @app.command()

@@ -49,7 +49,7 @@ def everything(folder: Path, sample: int = 60):
         "exhaustive": coverfuse.rank(tracks, queries=asked, top="all", store=store),
         "shortlisted": run[run["query"].isin(asked["id"])],
     }
-    print(coverfuse.evaluate(runs, tracks)[["name", "queries", "map", "listed"]])
+    print(coverfuse.evaluate(runs, tracks, own_queries=True)[["name", "queries", "map", "listed"]])
 
 
 def variations(tracks, count, seconds=20):

@@ -1,16 +1,25 @@
-"""The ablation as one HTML file, with no scripts and nothing to fetch."""
+"""Pages: each is one HTML file, with no scripts and nothing to fetch."""
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import jinja2
+import markupsafe
 import numpy as np
-import pandas as pd
 from PIL import Image
 
-from coverfuse.eval.presentation import notes, readable
+from coverfuse.eval.presentation import MARKS, Markup, notes, readable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from coverfuse.eval.figures import Plots
+
+_MARKUP = Markup(lambda text: str(markupsafe.escape(text)), "<b>{}</b>", "<sup>{}</sup>")
 
 
 @dataclass(frozen=True)
@@ -19,10 +28,10 @@ class Pair:
 
     role: str
     name: str
-    rank: int
+    rank: int | None  # None if the system did not list it
     summaries: dict[str, float]  # each modality's z-score; NaN if it cannot tell
-    alignment: np.ndarray | None  # cosines of the query's frames (rows) and the candidate's
-    phones: tuple[str, str] | None  # the best matching passage, in the query and in the candidate
+    alignment: np.ndarray | None = None  # cosines of the query's frames (rows) and the candidate's
+    phones: tuple[str, str] | None = None  # the best matching passage, in the query and in the candidate
 
 
 @dataclass(frozen=True)
@@ -32,34 +41,42 @@ class Case:
     pairs: list[Pair]
 
 
-def reliability(probabilities: np.ndarray, relevant: np.ndarray) -> pd.DataFrame:
-    """For bands of predicted probability: its mean, the share of pairs that are covers, and their number."""
-    bands = np.digitize(probabilities, [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
-    pairs = pd.DataFrame({"predicted": probabilities, "observed": relevant}).groupby(bands)
-    return pairs.mean().assign(pairs=pairs.size())
+def render(template: str, **values: Any) -> str:
+    """One of the templates in ``pages/``. All text is escaped."""
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("pages"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"picture": _picture, "embedded": embedded}
+    return environment.get_template(f"{template}.html").render(values)
 
 
-def render(results: pd.DataFrame, calibration: pd.DataFrame, cases: list[Case]) -> str:
-    whole = results["slice"] == "all" if "slice" in results else np.ones(len(results), bool)
-    overall = results[whole].drop(columns="slice", errors="ignore")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["picture"] = _picture
-    template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
-    return template.render(
-        rows=overall.to_dict("records"),
-        lowest=min(0.9, np.floor(overall["map_low"].min() * 10) / 10),
-        table=readable(overall),
-        slices=readable(results[~whole].drop(columns="shapley", errors="ignore")) if not whole.all() else None,
-        shares=overall.dropna(subset="shapley").to_dict("records") if "shapley" in overall else [],
-        notes=notes(overall),
-        calibration=calibration.to_dict("records"),
+def report(
+    results: "pd.DataFrame",
+    metrics: Sequence[str],
+    plots: "Plots",
+    cases: Mapping[str, list[Case]],
+    record: Mapping[str, str],
+) -> str:
+    """``cases`` are the worst queries, by system."""
+    slices = results.drop(index=plots.results.index, columns=["shapley", "importance"], errors="ignore")
+    return render(
+        "report",
+        results=plots.results,
+        table=readable(plots.results.drop(columns="slice", errors="ignore"), metrics, _MARKUP),
+        slices=readable(slices, metrics, _MARKUP) if len(slices) else None,
+        notes=[*notes(results), *([MARKS] if "map_beats" in results else [])],
+        figures={name: plots.draw([name], "svg") for name in plots.panels()},
         cases=cases,
+        record=record,
     )
+
+
+def embedded(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def _picture(cosines: np.ndarray) -> str:
     shade = np.uint8(255 * (1 - (cosines / 0.7).clip(0, 1) ** 2))
     image, file = Image.fromarray(np.asarray(shade)), io.BytesIO()
-    image.thumbnail((400, 400))
+    image.thumbnail((600, 600))
     image.save(file, "PNG")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return embedded(file.getvalue(), "image/png")

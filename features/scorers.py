@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from rapidfuzz import process
 
-from coverfuse.features.arrays import Arrays, join_ragged, lengths, presence
+from coverfuse.features.arrays import Arrays, join_ragged, presence
 from coverfuse.features.bags import Postings, as_matrix
 from coverfuse.features.base import Feature, Scorer
-
-_BLOCK_CELLS = 4_000_000  # of cosines at a time
+from coverfuse.features.segment_match import segment_products
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -131,17 +130,12 @@ class MaxMean(Dense):
         self.features, self.present = (feature,), presence(segments)
         self.segments = [np.zeros((0, 0)) if track is None else unit_rows(track) for track in segments]
         means = [track.mean(0) if len(track) else None for track in self.segments]
-        self.vectors, self.lengths = stack_vectors(means), lengths(self.segments)
+        self.vectors = stack_vectors(means)
         self.norms = np.array([0 if mean is None else np.linalg.norm(mean) for mean in means], np.float32)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         scores = np.empty((len(queries), 1), np.float32)
-        order = np.argsort(queries, kind="stable")
-        blocks = np.cumsum((self.lengths[queries] * self.lengths[candidates])[order]) // _BLOCK_CELLS
-        for pairs in np.split(order, np.flatnonzero(np.diff(queries[order]) | np.diff(blocks)) + 1):
-            others = [self.segments[candidate] for candidate in candidates[pairs]]
-            cosines = self.segments[queries[pairs[0]]] @ np.concatenate(others).T
-            starts = np.cumsum([0, *map(len, others[:-1])])
+        for pairs, cosines, starts in segment_products(self.segments, self.segments, queries, candidates):
             scores[pairs, 0] = np.maximum.reduceat(cosines, starts, axis=1).mean(0)
         return scores
 

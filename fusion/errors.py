@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A mistake in what the user gave us. The message is one line that names the cause."""
 
 
+class EmptyTableError(InputError):
+    """A table has no rows, which is a mistake unless it is a run that found nothing."""
+
+
 class UnreadableFileError(InputError):
     """One track's file cannot be used. Jobs over many tracks name it and go on."""
 

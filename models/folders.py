@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,11 @@ CARD = "model.json"
 WEIGHTS = "model.safetensors"
 WORK = ".unfinished"  # inside the folder: checkpoints, and a model while it is written
 READY = f"{WORK}/ready"  # a model that is complete, but not yet in its place
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With ``~`` expanded. ``Path.expanduser`` would fail on a name such as ``~song.mp3``."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def move_into_place(folder: Path) -> None:

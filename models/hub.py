@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from coverfuse.errors import InputError, first_line
+from coverfuse.models.folders import user_path
 
 BUNDLED = Path(__file__).parent / "bundled"
 WHISPER = "openai/whisper-base"
@@ -32,7 +33,7 @@ def locate(name: str) -> Path:
 
     A model is downloaded once, and stays at that revision.
     """
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.exists():
         return _download(name)
     if (path / "config.json").exists() and (lack := _lacking(path)):
@@ -42,8 +43,20 @@ def locate(name: str) -> Path:
 
 def portable_name(name: str | Path) -> str:
     """A name that finds the same model from any folder."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     return str(path.resolve()) if path.exists() else str(name)
+
+
+def fetch_beside(folder: Path, name: str, file: str) -> bool:
+    """Whether the model ``name``, which is in ``folder``, has this file too. It is downloaded if need be."""
+    if not (folder / file).exists() and not user_path(name).exists():
+        from huggingface_hub import snapshot_download
+
+        try:
+            snapshot_download(name.partition("@")[0], revision=folder.name, allow_patterns=[file])
+        except Exception as error:  # as in _download
+            raise InputError(f"{file} of the model {name!r} cannot be downloaded ({first_line(error)})") from error
+    return (folder / file).exists()
 
 
 def weight_files(path: Path) -> list[Path]:

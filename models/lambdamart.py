@@ -31,6 +31,7 @@ class TreeSettings:
     leaves: int = 7
     learning_rate: float = 0.1
     measure: str = "map"  # or "ndcg": what early stopping watches
+    seed: int = 0
 
 
 def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = None) -> "lightgbm.Booster":
@@ -48,6 +49,7 @@ def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = No
         "max_bin": 31,
         "monotone_constraints": list(map(int, lists.rising or [True] * lists.inputs.shape[1])),
         "deterministic": True,
+        "feature_fraction_seed": 2 + settings.seed,  # 2 is LightGBM's own
         "force_col_wise": True,
         "num_threads": 1 if lists.inputs.size < 2e7 else 0,
         "verbosity": -1,

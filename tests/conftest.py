@@ -1,6 +1,7 @@
 """Fixtures. All data here is synthetic, and made from fixed seeds."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,38 @@ def real_data():
     if "COVERFUSE_DATA" not in os.environ:
         pytest.skip("COVERFUSE_DATA does not name the folder of real data")
     return Path(os.environ["COVERFUSE_DATA"])
+
+
+HOSTILE = '<img src=x onerror="document.title=1"> & $x$ </b>'
+# Elements that reach past the window, or whose content is cut off.
+CLIPPED = """return [...document.querySelectorAll('body *')].filter(e => e.getBoundingClientRect().right > innerWidth
+    || (e.clientWidth && e.scrollWidth > e.clientWidth + 1)).map(e => e.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Opens a page at 1,300 px, checks that it is whole and that nothing in it is clipped, and returns its body."""
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not installed")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in [*flags.split(), "disable-sync", "window-size=1300,900", *(["no-sandbox"] if is_root else [])]:
+        options.add_argument(f"--{flag}")
+    options.add_argument(f"--user-data-dir={tmp_path_factory.mktemp('chromium')}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+
+        def open_page(path):
+            driver.get(path.as_uri())
+            assert driver.execute_script(CLIPPED) == []
+            assert driver.execute_script("return [...document.images].every(image => image.naturalWidth)")
+            assert driver.title.startswith("coverfuse")
+            return driver.find_element("tag name", "body")
+
+        yield open_page
 
 
 def cli(*arguments, **options):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import soundfile
 import torch
+import transformers
 from conftest import WORDS, make_tracks
 from safetensors.torch import load_file
 from test_phonemes import tiny_phoneme_model
@@ -21,6 +22,7 @@ from coverfuse.finetuning.title_data import TitleData
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models.layers import TimeConv
 from coverfuse.models.training.loop import Schedule, fit
+from coverfuse.models.training.text import _on_one_device
 from coverfuse.models.training.xcover import sparse_cross_entropy
 from coverfuse.synthetic.performance import write_performance
 from coverfuse.synthetic.songbook import SONGS
@@ -102,6 +104,40 @@ def test_a_pretrained_wav2vec2_needs_no_vocabulary(karaoke, tmp_path):
     result = coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=1, recogniser=base)
     assert result["error_rate_before"][0] == 1
     assert "tʃ" in json.loads((tmp_path / "tuned/vocab.json").read_bytes())
+
+
+def test_w2v_bert_trains_on_its_spectrogram(karaoke, tmp_path):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    transformers.Wav2Vec2BertForCTC(transformers.Wav2Vec2BertConfig(vocab_size=8, **sizes)).save_pretrained(
+        tmp_path / "base"
+    )
+    transformers.SeamlessM4TFeatureExtractor().save_pretrained(tmp_path / "base")
+    coverfuse.finetune("phonemes", karaoke, output=tmp_path / "tuned", steps=3, recogniser=tmp_path / "base")
+    before, after = (load_file(tmp_path / name / "model.safetensors") for name in ("base", "tuned"))
+    assert any(not torch.equal(before[name], after[name]) for name in before if "self_attn" in name)
+
+
+def test_text_training_keeps_to_the_chosen_gpu(tmp_path, monkeypatch):
+    """There is no GPU here: this checks what the trainer is told."""
+    made_current = []
+    monkeypatch.setattr(torch.cuda, "set_device", made_current.append)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    arguments = _on_one_device(transformers.TrainingArguments, torch.device("cuda:1"))(tmp_path)
+    assert (str(arguments.device), arguments.n_gpu, str(made_current[-1])) == ("cuda:1", 1, "cuda:1")
+
+
+def test_lrc_with_translations_and_word_times(tmp_path):
+    (tmp_path / "a.mp3").touch()
+    lines = [
+        "[00:01.00]the bell",
+        "[00:01.00]la cloche",
+        "[00:05.00]",
+        "[00:05.00][00:20.00]green [00:05.50]field",
+        "[00:09.00]",
+    ]
+    (tmp_path / "a.lrc").write_text("\n".join(lines), encoding="utf-16")
+    read = read_timed_lyrics(tmp_path)[["start", "end", "text"]].query("text != ''")
+    assert read.to_numpy().tolist() == [[1, 5, "the bell"], [5, 9, "green field"], [20, 32, "green field"]]
 
 
 def test_talk_is_marked_apart_from_singing(karaoke, tmp_path):

@@ -48,25 +48,66 @@ def test_metrics_equal_pytrec_eval_on_cut_off_runs(seed, size, depth):
         assert result[ours] == pytest.approx(expected[theirs].mean())
 
 
+@given(seed=st.integers(0, 10**6), lowest=st.integers(1, 2))
+def test_graded_labels_and_lacking_queries_equal_trec_eval_with_c(seed, lowest):
+    generator = np.random.default_rng(seed)
+    qrels = {f"q{q}": {"sure": 3} | {f"d{d}": int(generator.integers(4)) for d in range(8)} for q in range(5)}
+    run = {f"q{q}": {f"d{d}": generator.random() for d in generator.permutation(12)[:7]} for q in range(1, 7)}
+    found = pd.DataFrame(pytrec_eval.RelevanceEvaluator(qrels, {"map", "ndcg"}, lowest).evaluate(run)).T
+    for own_queries, count in ((False, 5), (True, 4)):
+        result = coverfuse.evaluate(run, qrels=qrels, relevant_from=lowest, own_queries=own_queries).iloc[0]
+        assert result[["queries", "map", "ndcg"]].tolist() == pytest.approx(
+            [count, *found[["map", "ndcg"]].sum() / count]
+        )
+
+
+def test_nar_is_the_share_of_strangers_ahead_of_each_cover():
+    tracks = labelled(*"aaabcde")
+    run = run_of(*(("t0", f"t{n}", -place) for place, n in enumerate([3, 1, 4, 5, 2, 6])))
+    whole, cut = (coverfuse.evaluate(own, tracks, own_queries=True)["nar"][0] for own in (run, run[:3]))
+    assert whole == pytest.approx(100 * (1 / 4 + 3 / 4) / 2)
+    assert cut == pytest.approx(100 * (1 / 4 + (2 + 2 / 2) / 4) / 2)  # two strangers ahead, and half of the rest
+
+
+def test_a_threshold_counts_false_alarms_of_queries_that_have_no_cover():
+    tracks = labelled(*"aabc")
+    run = run_of(("t0", "t1", 5), ("t0", "t2", 1), ("t2", "t3", 4), ("t3", "t2", 4), ("t1", "t0", 2))
+    for table, threshold in (
+        (run, 3),
+        (run.assign(probability=run["score"] / 5), 0.6),
+        (run.rename(columns={"score": "s"}).assign(distance=-run["score"]), -3),
+    ):
+        result = coverfuse.evaluate(table, tracks, threshold=threshold).iloc[0]
+        assert result[["precision", "recall", "false_alarms"]].tolist() == pytest.approx([1 / 3, 1 / 2, 2])
+
+
+def test_a_large_difference_stays_significant_among_many_tests():
+    differences = np.random.default_rng(0).normal(1, 1, 60)
+    assert stats.ttest_1samp(differences, 0).pvalue < significance.paired_p_values(differences, np.arange(60))[0] < 1e-5
+
+
 def test_covers_come_last_among_ties():
     run = run_of(("t0", "t1", 1.0), ("t0", "t2", 1.0), ("t0", "t3", 1.0), ("t0", "t4", 1.0))
-    result = coverfuse.evaluate(run, labelled("a", "a", "a", "b", "c")).iloc[0]
+    result = coverfuse.evaluate(run, labelled("a", "a", "a", "b", "c"), own_queries=True).iloc[0]
     assert (result["mr1"], result["map"]) == pytest.approx((3, (1 / 3 + 2 / 4) / 2))
 
 
 def test_a_missed_cover_gets_its_expected_rank_among_the_unlisted():
-    result = coverfuse.evaluate(run_of(("t0", "t2", 1.0)), labelled("a", "a", "b", "c", "d")).iloc[0]
+    result = coverfuse.evaluate(run_of(("t0", "t2", 1.0)), labelled("a", "a", "b", "c", "d"), own_queries=True).iloc[0]
     assert (result["map"], result["mr1"], result["queries_without_hit"]) == (0, 3, 1)  # rank 2, 3 or 4
 
 
 def test_self_pairs_and_repeats_do_not_count():
     run = run_of(("t0", "t0", 9.0), ("t0", "t2", 3.0), ("t0", "t1", 2.0), ("t0", "t1", 1.0))
-    assert coverfuse.evaluate(run, labelled("a", "a", "b"))["map"][0] == 0.5
+    assert coverfuse.evaluate(run, labelled("a", "a", "b"), own_queries=True)["map"][0] == 0.5
 
 
 def test_ranks_alone_and_distances_are_read_the_right_way_round():
     tracks, run = labelled("a", "a", "b"), run_of(("t0", "t1", 1), ("t0", "t2", 2))
-    maps = [coverfuse.evaluate(run.rename(columns={"score": c}), tracks)["map"][0] for c in ("score", "rank", "dist")]
+    maps = [
+        coverfuse.evaluate(run.rename(columns={"score": c}), tracks, own_queries=True)["map"][0]
+        for c in ("score", "rank", "dist")
+    ]
     assert maps == [0.5, 1, 1]
 
 
@@ -85,7 +126,7 @@ def test_slices_and_paired_tests(tracks):
 def test_paired_test_agrees_with_scipy():
     differences = np.random.default_rng(0).normal(0.4, 1, 12)
     exact = stats.permutation_test((differences,), np.sum, permutation_type="samples").pvalue
-    assert significance.paired_p_value(differences, np.arange(12)) == pytest.approx(exact, abs=0.02)
+    assert significance.paired_p_values(differences, np.arange(12))[0] == pytest.approx(exact, abs=0.02)
 
 
 def test_more_queries_of_the_same_works_do_not_narrow_an_interval():

@@ -1,5 +1,8 @@
 """Other systems' scores: every format, their direction, and the rules for odd rows."""
 
+import gzip
+import json
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 
 import coverfuse
 from coverfuse import InputError
+from coverfuse.data.direction import sign_by_name
 from coverfuse.io import matrices, writing
 from coverfuse.io.pairs import read_pairs
 
@@ -41,6 +45,26 @@ def write_formats(folder):
     np.savez_compressed(folder / "vectors.npz", embeddings=VECTORS, ids=IDS)
     with h5py.File(folder / "acoss.h5", "w") as file:
         file["main"] = COSINES
+    with h5py.File(folder / "by-id.h5", "w") as file:
+        file.update(dict(zip(IDS, VECTORS, strict=True)))
+    np.savez(folder / "by-id.npz", **dict(zip(IDS, VECTORS, strict=True)))
+    pd.DataFrame(1 - COSINES, IDS, IDS).to_csv(folder / "distance-matrix.csv")
+    wide = RANKED.pivot(index="query", columns="rank", values=["candidate", "score"])
+    wide.set_axis([f"{name}_{n}" for name, n in wide], axis=1).to_csv(folder / "wide.csv")
+    wide["candidate"].add_prefix("Top ").rename(index={"=1+1": "'=1+1"}).replace("=1+1", "'=1+1").to_excel(folder / "tops.xlsx")
+    PAIRS.set_axis(["q_id", "doc_id", "score"], axis=1).to_csv(folder / "ranx.csv.gz", index=False)
+    PAIRS.set_axis(["query_id", "corpus_id", "distilbert_sim"], axis=1).to_csv(
+        folder / "livi.txt", sep="\t", index=False, encoding="utf-16"
+    )
+    lists = RANKED.sort_values("rank").groupby("query")
+    (folder / "nested.json").write_text(
+        json.dumps({q: dict(own[["candidate", "score"]].to_numpy()) for q, own in lists}, indent=1)
+    )
+    (folder / "ranked.json").write_text(json.dumps({query: own["candidate"].tolist() for query, own in lists}))
+    for orient in ("records", "columns", "split"):
+        PAIRS.to_json(folder / f"{orient}.json", orient=orient)
+    lines = "".join(f"{q}\t1 {c}  {r} {1 - s} my system\r\n" for q, c, s, r in RANKED.to_numpy())
+    (folder / "odd.trec.gz").write_bytes(gzip.compress(f"# distances\n{lines}".encode()))
     (folder / "each").mkdir()
     for name, vector in zip(IDS, VECTORS, strict=True):
         torch.save(torch.tensor(vector), folder / "each" / f"{name}.pt")
@@ -49,28 +73,27 @@ def write_formats(folder):
 @pytest.mark.parametrize(
     "name",
     "usual.tsv distance.parquet ranks.jsonl ranked-distance.csv run.trec mirex.txt distances.npy stored.npz "
-    "vectors.npz acoss.h5 each".split(),
+    "vectors.npz acoss.h5 each by-id.h5 by-id.npz distance-matrix.csv wide.csv tops.xlsx ranx.csv.gz livi.txt "
+    "nested.json ranked.json records.json columns.json split.json odd.trec.gz".split(),
 )
 def test_every_format_gives_the_same_order(tmp_path, name):
     write_formats(tmp_path)
     run = coverfuse.rerank(tmp_path / name)
-    assert pair_scores(run, "candidates.score").groupby("query").rank(ascending=False).tolist() == (
-        pair_scores(RANKED, "rank").tolist()
-    )
+    assert pair_scores(run, "rank").tolist() == pair_scores(RANKED, "rank").tolist()
     labels = pd.DataFrame({"id": IDS, "work": list("aabbb")})
     assert coverfuse.evaluate(tmp_path / name, labels)["map"][0] == coverfuse.evaluate(PAIRS, labels)["map"][0]
 
 
-@pytest.mark.parametrize("name", ["distances.npy", "stored.npz", "acoss.h5"])
-def test_matrices_are_memory_mapped(tmp_path, name):
-    write_formats(tmp_path)
-    assert isinstance(matrices.read_array(tmp_path / name)[0], np.memmap)
-
-
-def test_coverhunter_chunks_are_compared_by_max_mean(tmp_path):
-    for name, vector in {"a-▁start-0": [1, 0], "a-▁start-15.0": [0, 1], "b-▁start-0": [1, 0]}.items():
-        np.save(tmp_path / f"{name}.npy", vector)
-    assert pair_scores(coverfuse.rerank(tmp_path), "candidates.score").to_dict() == {("a", "b"): 0.5, ("b", "a"): 1}
+@pytest.mark.parametrize("name", ["large.npy", "large.npz", "large.h5"])
+def test_large_matrices_are_memory_mapped(tmp_path, name):
+    matrix = np.random.default_rng(0).random((400, 400))
+    np.save(tmp_path / "large.npy", matrix)
+    np.savez(tmp_path / "large.npz", main=matrix)
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file["main"] = matrix
+    (found,) = matrices.read_arrays(tmp_path / name)[0].values()
+    assert isinstance(found, np.memmap)
+    assert (found == matrix).all()
 
 
 def test_mirex_paths_find_their_tracks(tmp_path, songs):
@@ -111,7 +134,7 @@ def test_labels_tell_the_direction_and_never_become_scores(tmp_path):
     ranker = coverfuse.train(candidates=table, relevant_from=2, output=tmp_path / "ranker")
     assert ranker.signs_ == {"a.score": 1, "b.score": -1}
     report = ranker.report_.set_index("name")["map"]
-    assert report["ranker"] > max(report["a alone, untrained"], report["b alone, untrained"])
+    assert report["ranker"] > max(report["a"], report["b"])
 
     run = coverfuse.rerank(table, ranker=tmp_path / "ranker")  # the ranker remembers the directions
     assert coverfuse.evaluate(run, relevant_from=2, include_seen=True)["map"][0] > 0.8
@@ -189,9 +212,75 @@ def test_csv_is_safe_in_a_spreadsheet_and_ids_come_back(tmp_path_factory, ids):
     assert read_pairs(path).cells["query"].tolist() == ids
 
 
-def test_fusion_beats_re_move_on_shs_yt(real_data):
-    result = coverfuse.ablate(candidates=real_data / "shs-yt/candidates.csv", relevant_from=2).set_index("name")
-    assert result.loc["all", "queries"] == 74
-    assert (
-        result.loc["all", "map"] >= result.loc["re-move_pred alone, untrained", "map"] == pytest.approx(0.667, abs=1e-3)
-    )
+def test_each_system_has_a_row_as_it_was_submitted(real_data):
+    lists = real_data / "shs-yt/candidates.csv"
+    result = coverfuse.ablate(candidates=lists, relevant_from=2).set_index("name")
+    assert set(result["queries"]) == {74}
+    assert result.loc[["ditto_pred", "re-move_pred"], "map"].tolist() == pytest.approx([0.539, 0.667], abs=1e-3)
+    assert result.loc["all", "map"] > 0.78
+    assert result.loc["ditto_pred", "p_value"] < 0.001
+
+
+@pytest.mark.parametrize(
+    ("name", "sign"),
+    [
+        *((name, 1) for name in ("distilbert_sim", "triplet_loss_sim", "cossim", "pred", "Cosine Similarity")),
+        *((name, -1) for name in ("cosine_distance", "simclr_dist", "dist_score", "cosdist", "dtw_cost", "l2")),
+        *((name, 0) for name in ("distilbert", "simclr", "lossless", "costello", "triplet_loss_score", "district")),
+    ],
+)
+def test_a_name_is_read_by_its_words(name, sign):
+    assert sign_by_name(name) == sign
+
+
+@pytest.mark.parametrize(
+    "scores", [[0.9] * 3, [1 - 1e-9, 1 - 2e-9, 1 - 3e-9], [3e-40, 2e-40, 1e-50], [-900, -901, None]]
+)
+def test_one_score_alone_keeps_its_order(scores):
+    table = pd.DataFrame({"query": "a", "candidate": list("dbc"), "score": scores})
+    hub = pd.DataFrame({"query": list("xyz"), "candidate": "d", "score": 5.0})
+    for given_as in (table, table.assign(rank=[1, 2, 3])[::-1], pd.concat([table, hub])):
+        run = coverfuse.rerank(given_as).query("query == 'a'")
+        assert run["candidate"].tolist() == list("dbc")
+        assert run["score"].tolist()[:2] == scores[:2]
+        assert run["probability"].is_monotonic_decreasing
+
+
+def test_two_matrices_are_two_systems(tmp_path):
+    labels = pd.DataFrame({"id": IDS, "work": list("aabbb")})
+    with h5py.File(tmp_path / "fusion.h5", "w") as file:
+        file.update({"qmax": np.equal.outer(*[[0, 0, 1, 1, 1]] * 2) * 1.0, "dmax": COSINES})
+    result = coverfuse.evaluate({"acoss": tmp_path / "fusion.h5"}, labels).set_index("name")["map"]
+    assert result.to_dict() == {"acoss: qmax": 1, "acoss: dmax": coverfuse.evaluate(PAIRS, labels)["map"][0]}
+    assert {"qmax.score", "dmax.score"} < set(coverfuse.rerank(tmp_path / "fusion.h5", tracks=labels))
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        ("query,candidate,score\na,b,0.5\na,c,0,9\n", "row 3: 4 cells"),
+        ("query,candidate,rank,score\na,b,1,0.5\na,c,0.4\n", "row 3: 3 cells"),
+        ("a Q0 b 1 0.9 x\n\na Q0 c 2\n", "row 3: a TREC line needs"),
+        ("query,best,next\na,b,c\n", "We need a row for each pair"),
+    ],
+)
+def test_a_broken_list_is_refused_by_its_row(tmp_path, saved, message):
+    (tmp_path / "run.txt").write_text(saved)
+    with pytest.raises(InputError, match=message):
+        coverfuse.evaluate(tmp_path / "run.txt", qrels={"a": {"b": 1}})
+
+
+def test_a_path_is_never_taken_for_another_folders_file():
+    tracks = pd.DataFrame({"id": ["Bell/cover", "Bell/original", "Harbour/original"], "work": [1, 1, 2]})
+    with pytest.raises(InputError, match="the tracks lack 'Field/cover'"):
+        coverfuse.evaluate({"Field/cover": {"Bell/original": 0.9}}, tracks)
+    with pytest.raises(InputError, match="would both be the track 'Bell/cover'"):
+        coverfuse.evaluate({"Bell/original": {"old/Bell/cover.wav": 0.9, "new/Bell/cover.wav": 0.1}}, tracks)
+
+
+@pytest.mark.parametrize("ending", [".csv", ".parquet", ".jsonl", ".trec", ".mirex"])
+def test_a_run_that_found_nothing_is_written_and_scores_0(tracks, tmp_path, monkeypatch, ending):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    strangers = tracks[::3].assign(work="one")
+    assert coverfuse.rank(strangers, modalities="phonemes", precision=0.9, output=f"~/run{ending}").empty
+    assert coverfuse.evaluate(tmp_path / f"run{ending}", strangers).iloc[0][["queries", "map"]].tolist() == [14, 0]

@@ -9,11 +9,15 @@ from conftest import WORDS, pair_scores
 from hypothesis import given
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
+from safetensors.torch import save_file
 
 import coverfuse
 from coverfuse.features.phonemes import espeak
 from coverfuse.features.phonemes.g2p import _LANGUAGES, pronounce, voice_of
-from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa
+from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa
+from coverfuse.features.resources import find_model
+from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
+from coverfuse.runtime.store import Store
 from coverfuse.synthetic.songbook import SONGS
 
 
@@ -32,6 +36,11 @@ from coverfuse.synthetic.songbook import SONGS
 )
 def test_lyrics_are_read_in_their_own_language(text, language, phones):
     assert to_ipa(pronounce(text, language)) == phones
+
+
+def test_kanji_are_read_in_japanese():
+    assert pronounce("君の名前を呼ぶ") == pronounce("きみのなまえをよぶ")
+    assert pronounce("名前", "ja") == pronounce("なまえ") != pronounce("名前")
 
 
 def test_the_language_is_detected():
@@ -108,6 +117,25 @@ def test_a_ctc_model_that_writes_phones(songs, tmp_path):
     model = tiny_phoneme_model(tmp_path / "model")
     heard = coverfuse.extract(songs / "work0/take0.flac", modalities="phonemes", recogniser=model)
     assert set(heard["phonemes"][0].split()) == {"a", "tʃ", "i"}
+
+
+def test_a_recogniser_with_adapters_follows_the_tracks_language(songs, tmp_path):
+    """Laid out as facebook/mms-1b-all is. Each language's output always writes its one letter."""
+    folder = tiny_phoneme_model(tmp_path / "model")
+    alphabets = {"eng": ["<pad>", "<s>", "</s>", "<unk>", "a"], "ell": ["<pad>", "<s>", "</s>", "<unk>", "β", "ο"]}
+    (folder / "vocab.json").write_text(
+        json.dumps({code: {s: n for n, s in enumerate(own)} for code, own in alphabets.items()})
+    )
+    transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), target_lang="eng").save_pretrained(folder)
+    for code in ("ell", "eng"):
+        sizes = {"vocab_size": len(alphabets[code]), "adapter_attn_dim": 4, "do_stable_layer_norm": True}
+        model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config.from_pretrained(folder, **sizes))
+        model.lm_head.bias.data[-1] = 99
+        save_file(model._get_adapters(), folder / f"adapter.{code}.safetensors")
+    model.save_pretrained(folder)
+    recogniser = CtcRecogniser(find_model(folder, Store()), "cpu")
+    heard = [recogniser.recognise(np.ones(16000, np.float32), None, language) for language in ("el", None, "xx")]
+    assert [from_numbers(own["numbers"]) for own in heard] == [pronounce("ο", "el"), *[pronounce("a")] * 2]
 
 
 def test_unrelated_strings_score_about_alike_whatever_their_lengths():

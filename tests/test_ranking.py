@@ -182,8 +182,7 @@ def test_the_ablation_and_its_reports(tracks, tmp_path):
     assert {"sum of z-scores", "reciprocal rank fusion", "LambdaMART on raw scores", "audio.qmax"} <= set(whole.index)
     page, markdown, latex, records = (path.read_text() for path in outputs)
     assert "<script>" not in page
-    assert "&lt;script&gt;" in page
-    assert "data:image/png" in page
+    assert "decade_&amp;=60s" in page
     assert "without audio" in markdown
     assert r"decade\_\&=60s" in latex
     assert len(json.loads(records)) == len(result)

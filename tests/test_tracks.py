@@ -1,8 +1,10 @@
 """Tracks tables, folders and data sets."""
 
+import io
 import json
 import os
 import shutil
+import unicodedata
 
 import h5py
 import numpy as np
@@ -59,7 +61,7 @@ def test_parquet_and_dataframes_agree(tmp_path):
         ("name,work\na,b\n", "no 'id' column"),
         ("id,title\na,x\n\na,y\n", "row 4: id 'a' is there twice"),
         ("id,title\na,x\n,y\n", "row 3: id is empty"),
-        ("id,title\na,x,y\n", "line 2"),
+        ("id,title\na,x,y\n", "row 2: 3 cells"),
         ("id,chroma\na,a.npy\n", "row 2: chroma needs a chroma_rate"),
         ('id,chroma,chroma_rate\na,a.npy,"2,153"\n', "row 2: chroma_rate '2,153' is not a plain number"),
         ("id,instrumental\na,maybe\n", "row 2: instrumental 'maybe' is neither yes nor no"),
@@ -170,3 +172,113 @@ def test_the_title_stress_tests():
     hard = load_tracks(table, subset="hard-negatives").query("role == 'candidate'")
     assert hard["title"].tolist() == ["A - Dusk", "DUSK - B", "C - Abend", "Dusk photography tips"]
     assert np.array_equal(hard["work"].isna(), [False, False, False, True])
+
+
+def test_workbooks_json_and_other_encodings_read_as_the_csv_does(tmp_path):
+    clean, cells = load(tmp_path, CLEAN), pd.read_csv(io.StringIO(CLEAN), dtype=str, keep_default_na=False)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["my songs"]}).to_excel(book, sheet_name="Notes", index=False)
+        cells.astype({"chroma_rate": float}).to_excel(book, sheet_name="Songs", index=False, startrow=2)
+    cells.to_csv(tmp_path / "t.txt", sep="\t", index=False, encoding="utf-16")
+    cells.to_csv(tmp_path / "t.csv.gz", index=False)
+    cells.to_json(tmp_path / "t.json", orient="records")
+    cells.to_json(tmp_path / "t.jsonl.gz", orient="records", lines=True)
+    cells.set_index("id").to_json(tmp_path / "t.by-id.json", orient="index")
+    for file in tmp_path.glob("t.*"):
+        pd.testing.assert_frame_equal(load_tracks(file), clean)
+
+
+@pytest.mark.parametrize("separator", ",\t;")
+@pytest.mark.parametrize("column", ["video_title", "lyrics"])
+@pytest.mark.parametrize("later", ['Green 12" mix', "Green"])
+def test_a_stray_quote_is_named_and_takes_no_rows(tmp_path, separator, column, later):
+    rows = [
+        ("id", "work", column),
+        ("z", "0", "Dusk"),
+        ("a", "1", '"Bell - live'),
+        ("b", "1", "Bell"),
+        ("c", "2", later),
+    ]
+    with pytest.raises(InputError, match="row 3: a quote is left open"):
+        load(tmp_path, "\n".join(map(separator.join, rows)))
+
+
+def test_quoted_lyrics_may_have_lines_commas_and_quotes(tmp_path):
+    table = load(tmp_path, 'id,lyrics,title\na,"oh, my,\nsay ""no"", no, no\nend",x\nb,12" mix\n')
+    assert table["lyrics"].tolist() == ['oh, my,\nsay "no", no, no\nend', '12" mix']
+
+
+def test_columns_can_be_named(tmp_path):
+    (tmp_path / "t.csv").write_text("Song No,MSD id,id,Name\n1,TRA,0,Bell\n1,TRB,0,Bell\n")
+    columns = {"id": "msd id", "work": "Song No", "title": "name", "score": "votes"}
+    assert load_tracks(tmp_path / "t.csv", columns=columns)[["id", "work", "title"]].iloc[1].tolist() == [
+        "TRB",
+        "1",
+        "Bell",
+    ]
+    run = pd.DataFrame({"query": ["TRA", "TRB"], "candidate": ["TRB", "TRA"], "votes": 3})
+    assert coverfuse.evaluate(run, tmp_path / "t.csv", columns=columns, similarity="votes")["map"][0] == 1
+    with pytest.raises(InputError, match="no column 'msd'"):
+        load_tracks(tmp_path / "t.csv", columns={"id": "msd"})
+
+
+def test_two_data_sets_do_not_share_a_work(tmp_path):
+    assert load(tmp_path, "id,work,dataset\na,1,A\nb,1,A\nc,1,B\nd,2,B\n")["work"].tolist() == [
+        "A/1",
+        "A/1",
+        "B/1",
+        "2",
+    ]
+
+
+def copies(songs, folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(songs / "work0/take0.flac", folder / name)
+    return folder
+
+
+def test_a_library_has_titles_and_no_labels(songs, tmp_path):
+    names = [".38 Special/Hits/Caught Up.flac", "Ann/First/...Baby.flac", "Ann/Single.flac", ".Trashes/501/Old.flac"]
+    table = load_tracks(copies(songs, tmp_path, *names))
+    assert sorted(table["title"]) == ["...Baby", "Caught Up", "Single"]
+    assert "work" not in table
+
+
+def test_subfolders_are_said_to_be_works(songs, caplog):
+    coverfuse.evaluate({"work0/take0": {"work0/take1": 1}}, songs)
+    assert caplog.text.count("the 4 subfolders of") == 1
+
+
+@pytest.mark.parametrize("names", [["Dawn (Original Mix).flac"], ["a/Dawn (Original Mix).flac", "a/Dusk.flac"]])
+def test_a_folder_of_sinhala_songs_is_not_the_data_set(songs, tmp_path, names):
+    assert "role" not in load_tracks(copies(songs, tmp_path / "Sinhala songs", *names))
+
+
+def test_paths_with_a_tilde_or_composed_accents(songs, tmp_path):
+    copies(songs, tmp_path, unicodedata.normalize("NFD", "Bébé/Été.flac"))
+    with pytest.warns(coverfuse.SkippedFileWarning, match="~song.mp3: No such file"):
+        heard = coverfuse.extract(load(tmp_path, "id,audio\na,Bébé/Été.flac\nb,~song.mp3\n"), modalities="audio")
+    assert heard["has_audio"].tolist() == [True, False]
+
+
+def test_discogs_vi(tmp_path):
+    versions = [{"version_id": f"V-{n}", "track_title": "Bell", "youtube_id": f"video{n}"} for n in range(4)]
+    (file := tmp_path / "Discogs-VI-YT-light.json.test").write_text(
+        json.dumps({"C-0": versions[:2], "C-1": versions[2:]})
+    )
+    assert load_tracks(file)[["id", "work", "title"]].iloc[2].tolist() == ["V-2", "C-1", "Bell"]
+    by_video = {f"vi/video{n}": [n // 2, 1 - n // 2] for n in range(4)}
+    assert coverfuse.evaluate([by_video], file)["map"][0] == 1
+
+
+def test_shs100k2_has_its_lists_in_meta(tmp_path):
+    for name in ("meta", "2dfm", "youtube_hpcp_npy"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "meta/SHS100K-TEST").write_text("5\t0\n5\t1\n")
+    for name in ("5_0", "5_1"):
+        np.save(tmp_path / "youtube_hpcp_npy" / name, make_chroma(0, 0))
+        np.save(tmp_path / "2dfm" / name, np.zeros(900))
+    table = load_tracks(tmp_path)
+    assert table["chroma"].str.contains("hpcp").all()
+    assert table["chroma_rate"].tolist() == pytest.approx([2.153] * 2, abs=1e-3)

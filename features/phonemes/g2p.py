@@ -5,7 +5,9 @@ is cut into runs of one script, and each run gets a voice that reads that script
 """
 
 import functools
+import threading
 import unicodedata
+from typing import Any
 
 import regex
 from anyascii import anyascii
@@ -31,6 +33,8 @@ _RUNS = regex.compile(
     "|".join(rf"(?P<{script}>\p{{{script}}}(?:\p{{{script}}}|\P{{L}}|\p{{Lm}})*)" for script in _LANGUAGES)
     + r"|(?P<other>\p{L}[\p{L}\p{M}]*)"
 )
+_KANA_AND_KANJI = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー々]+")
+_READING = threading.Lock()
 _ELISION = regex.compile(r"\b([cdjlmnst]|qu)' +|\b(\p{Greek})' *")  # alone, the letter would be named
 _NOT_SPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}'\u200c\u200d]+")
 
@@ -39,6 +43,8 @@ def pronounce(text: str, language: str | None = None) -> str:
     """The phone string of ``text``. ``language`` is an ISO 639-1 code, and is detected when absent."""
     text = unicodedata.normalize("NFKC", text).lower().replace("’", "'").replace("᾽", "'")
     text = _ELISION.sub(lambda match: f"{match[1]}'" if match[1] else match[2], _NOT_SPOKEN.sub(" ", text))
+    if language == "ja" or (language not in _LANGUAGES["Han"] and _is_japanese(text)):
+        text = _KANA_AND_KANJI.sub(lambda run: _in_kana(run[0]), text)
     runs = [(str(match.lastgroup), match[0]) for match in _RUNS.finditer(text)]
     voices = {
         script: _voice(script, " ".join(words for other, words in runs if other == script), language)
@@ -46,6 +52,25 @@ def pronounce(text: str, language: str | None = None) -> str:
     }
     spoken = ((anyascii(words).lower() if script == "other" else words, script) for script, words in runs)
     return "".join(from_ipa(espeak.to_ipa(words, voices[script])) for words, script in spoken)
+
+
+def _is_japanese(text: str) -> bool:
+    """Chinese lyrics may quote a little kana, but Japanese has more of it than a fifth of its kanji."""
+    return len(regex.findall(r"[\p{Hiragana}\p{Katakana}]", text)) > len(regex.findall(r"\p{Han}", text)) / 5
+
+
+def _in_kana(text: str) -> str:
+    """espeak-ng cannot read kanji. One that the dictionary lacks is left out."""
+    with _READING:
+        words = [word.surface if word.phonetic == "*" else word.phonetic for word in _japanese().tokenize(text)]
+    return regex.sub(r"\p{Han}", "", " ".join(words))
+
+
+@functools.cache
+def _japanese() -> Any:
+    from janome.tokenizer import Tokenizer
+
+    return Tokenizer()
 
 
 def voice_of(language: str) -> str:

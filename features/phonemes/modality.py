@@ -18,7 +18,7 @@ from coverfuse.features.speech.requests import may_have_singing, speech_models
 LEVENSHTEIN = Feature("levenshtein", 0.5)
 TFIDF = Feature("tfidf", 1.0)
 LOCAL = Feature("local", 2.5)
-_G2P_VERSION = 1  # of the inventory and the pronunciation rules
+_G2P_VERSION = 2  # of the inventory and the pronunciation rules
 _LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
 # The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.
 _BY_CHANCE = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}

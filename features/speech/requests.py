@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LOADING = threading.Lock()
 _VERSION = 2  # of the windowing, decoding and cleaning
+_CTC_VERSION = 2  # of how a user's recogniser is run
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class SpeechModels:
     def phones_request(self, rows: np.ndarray) -> Request:
         """``phones`` from the user's recogniser, else from the head, else a ``transcript`` to pronounce."""
         if self.ctc:
-            return Request("phones", [self.ctc.digest, *self._versions()], rows, self._phones, hint="language")
+            return Request(
+                "phones", [_CTC_VERSION, self.ctc.digest, *self._versions()], rows, self._phones, hint="language"
+            )
         if self.head:
             return Request("phones", self._versions(), rows, self._phones)
         return self.transcript_request(rows)
@@ -115,4 +118,4 @@ def _whisper_recogniser(whisper: Model, head: Model | None, device: str) -> "Whi
 def _ctc_recogniser(model: Model, device: str) -> "CtcRecogniser":
     from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
 
-    return CtcRecogniser(model.local_path(), device)
+    return CtcRecogniser(model, device)

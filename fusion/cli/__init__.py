@@ -2,13 +2,15 @@
 
 import gc
 import logging
+import os
 import sys
 import warnings
 
 from coverfuse.cli.commands import app
 from coverfuse.errors import InputError, SkippedFileWarning
+from coverfuse.runtime import invocation
 
-MISTAKE, SKIPPED = 2, 3  # exit statuses
+MISTAKE, SKIPPED, INTERRUPTED = 2, 3, 130  # exit statuses
 
 
 def main() -> None:
@@ -16,7 +18,7 @@ def main() -> None:
     log = logging.getLogger("coverfuse")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
-    skipped = []
+    invocation.words, skipped = ["coverfuse", *sys.argv[1:]], []
 
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
         if issubclass(category, SkippedFileWarning):
@@ -32,4 +34,7 @@ def main() -> None:
         log.error("error: %s", " ".join(cause.splitlines()))
         sys.exit(MISTAKE)
     except SystemExit as ending:
+        if ending.code == INTERRUPTED:  # outputs are whole or absent by now, so no thread need be waited for
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
         sys.exit(ending.code or (SKIPPED if skipped else 0))

@@ -1,7 +1,8 @@
 """The commands. Nothing heavy is imported until one of them runs."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option, Typer
 
@@ -10,8 +11,15 @@ from coverfuse.cli import finetune
 from coverfuse.cli import options as o
 from coverfuse.cli.printing import show_results, show_verdict
 
+T = TypeVar("T")
 app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(finetune.app, name="finetune")
+
+
+def _call(function: Callable[..., T], arguments: dict[str, Any]) -> T:
+    """With a command's arguments, less those that only choose how it prints."""
+    own = {name: value for name, value in arguments.items() if name not in ("options", "json")}
+    return function(**own, **arguments["options"])
 
 
 def _show_version(asked: bool) -> None:
@@ -70,8 +78,7 @@ def rank(
     **options: Any,
 ) -> None:
     """Rank the tracks as covers of each query, or of each other."""
-    options |= {"queries": queries, "ranker": ranker, "top": top, "subset": subset, "precision": precision}
-    coverfuse.rank(tracks, explain=explain, output=output, **options)
+    _call(coverfuse.rank, locals())
 
 
 @app.command()
@@ -87,8 +94,7 @@ def rerank(
     **options: Any,
 ) -> None:
     """Rank exactly the pairs that another system listed."""
-    options |= {"tracks": tracks, "queries": queries, "ranker": ranker, "top": top}
-    coverfuse.rerank(candidates, explain=explain, output=output, **options)
+    _call(coverfuse.rerank, locals())
 
 
 @app.command()
@@ -102,21 +108,19 @@ def train(
     measure: Annotated[str, Option(help="What stopping and search watch: map or ndcg.")] = "map",
     search: Annotated[bool, Option("--search", help="Try a few tree sizes and learning rates.")] = False,
     folds: o.Folds = 5,
+    seed: o.Seed = 0,
     include_seen: o.IncludeSeen = False,
     **options: Any,
 ) -> None:
     """Train a ranker, and compare it with simpler methods on held-out works."""
-    options |= {
-        "candidates": candidates,
-        "subset": subset,
-        "relevant_from": relevant_from,
-        "include_seen": include_seen,
-    }
-    show_results(coverfuse.train(tracks, measure=measure, search=search, folds=folds, output=output, **options).report_)
+    ranker = _call(coverfuse.train, locals())
+    show_results(ranker.report_)
+    shares = (f"{name} {share:.0%}" for name, share in ranker.feature_importances_[:8].items())
+    print(f"The features that matter most: {', '.join(shares)}.")
 
 
 @app.command()
-@o.takes("columns", "distance", "similarity")
+@o.takes("columns", "compare_by", "distance", "similarity")
 def evaluate(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Later runs are tested against the first.")],
     tracks: o.TracksOption = None,
@@ -126,16 +130,20 @@ def evaluate(
     relevant_from: o.RelevantFrom = None,
     by: o.By = None,
     k: Annotated[int, Option("--k", min=1, help="The depth of recall.")] = 100,
+    threshold: Annotated[
+        float | None, Option(help="Add precision, recall and false alarms at this probability, or else score.")
+    ] = None,
+    own_queries: Annotated[bool, Option("--own-queries", help="Do not count 0 for a query that a run lacks.")] = False,
     include_seen: o.IncludeSeen = False,
-    output: Annotated[Path | None, Option("--output", "-o", help="The table: .md, .tex, .json or .csv.")] = None,
+    metrics: o.Metrics = None,
+    per_query: o.PerQuery = False,
+    seed: o.Seed = 0,
+    output: o.Reports = None,
     json: o.Json = False,
     **options: Any,
 ) -> None:
-    """Measure runs: MAP, MR1, MRR, precision, recall and nDCG."""
-    options |= {"queries": queries, "qrels": qrels, "subset": subset, "relevant_from": relevant_from, "by": by}
-    show_results(
-        coverfuse.evaluate(runs, tracks, k=k, include_seen=include_seen, output=output, **options), as_json=json
-    )
+    """Measure runs on the same queries: MAP, MR1, NAR, precision, recall and nDCG."""
+    show_results(_call(coverfuse.evaluate, locals()), metrics or (), k, as_json=json)
 
 
 @app.command()
@@ -145,30 +153,24 @@ def ablate(
     candidates: o.Candidates = None,
     subset: o.Subset = None,
     relevant_from: o.RelevantFrom = None,
-    features: Annotated[bool, Option("--features", help="Also measure each feature alone.")] = False,
+    features: Annotated[bool, Option("--features", help="Also measure each feature, and its importance.")] = False,
     by: o.By = None,
     folds: o.Folds = 5,
+    seed: o.Seed = 0,
     include_seen: o.IncludeSeen = False,
-    output: Annotated[
-        list[Path] | None, Option("--output", "-o", help="A report: .html, .md, .tex, .json or .csv.")
-    ] = None,
+    rows: Annotated[list[str] | None, Option(metavar="A,B", help="The rows to keep, by name or by kind.")] = None,
+    metrics: o.Metrics = None,
+    per_query: o.PerQuery = False,
+    output: o.Reports = None,
     json: o.Json = False,
     **options: Any,
 ) -> None:
     """Cross-validate a ranker for every subset of the modalities."""
-    options |= {
-        "candidates": candidates,
-        "subset": subset,
-        "relevant_from": relevant_from,
-        "include_seen": include_seen,
-    }
-    show_results(
-        coverfuse.ablate(tracks, features=features, by=by or (), folds=folds, output=output, **options), as_json=json
-    )
+    show_results(_call(coverfuse.ablate, locals()), metrics or (), as_json=json)
 
 
 @app.command()
-@o.takes(*o.TRACK_OPTIONS)
+@o.takes(*o.MODEL_OPTIONS)
 def compare(file_a: Path, file_b: Path, ranker: o.Ranker = None, **options: Any) -> None:
     """Say whether two audio files are versions of one song, and why."""
     show_verdict(coverfuse.compare(file_a, file_b, ranker=ranker, **options))

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from coverfuse.errors import InputError
+from coverfuse.models.folders import user_path
 
 _TRACKS = "A table of tracks, a folder of audio, a known data set's folder or an index."
 Tracks = Annotated[Path, Argument(metavar="TRACKS", help=_TRACKS)]
@@ -28,6 +29,12 @@ Folds = Annotated[int, Option(help="Folds of works for cross-validation.")]
 By = Annotated[list[str] | None, Option(metavar="COLUMN", help="Also report each value of this column.")]
 IncludeSeen = Annotated[bool, Option("--include-seen", help="Keep queries whose works a model was trained on.")]
 Explain = Annotated[bool, Option("--explain", help="Add each modality's share of each score.")]
+Seed = Annotated[int, Option(min=0, help="Of everything that is drawn at random.")]
+Metrics = Annotated[list[str] | None, Option(metavar="A,B", help="Those that tables show, such as map,mr1,nar.")]
+PerQuery = Annotated[bool, Option("--per-query", help="Give a row for each system and query.")]
+Reports = Annotated[
+    list[Path] | None, Option("--output", "-o", help="A table (.tex, .md, .csv, .json), figure (.pdf, .svg) or .html.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 
 _SHARED: dict[str, Any] = {
@@ -37,7 +44,11 @@ _SHARED: dict[str, Any] = {
     "scores": Annotated[list[str] | None, Option(metavar="NAME=FILE", help="Another system's scores.")],
     "columns": Annotated[
         list[str] | None,
-        Option("--column", metavar="ROLE=NAME", help="Name the query, candidate, score, rank, label or work column."),
+        Option("--column", metavar="ROLE=NAME", help="Name a column of your tables: id, title, score, label, ..."),
+    ],
+    "compare_by": Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]METRIC:REDUCTION", help="For embeddings, such as cosine:best or sqeuclidean:pairs-10."),
     ],
     "distance": Annotated[list[str] | None, Option(metavar="NAME", help="For this score, less is more alike.")],
     "similarity": Annotated[list[str] | None, Option(metavar="NAME", help="For this score, more is more alike.")],
@@ -50,7 +61,8 @@ _SHARED: dict[str, Any] = {
     "ray": Annotated[str | None, Option(metavar="ADDRESS", help="Extract and score on this Ray cluster.")],
 }
 EVERY_OPTION = tuple(_SHARED)
-TRACK_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs", "ray")
+MODEL_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs", "ray")
+TRACK_OPTIONS = ("columns", *MODEL_OPTIONS)
 Command = Callable[..., None]
 
 
@@ -67,7 +79,7 @@ def takes(*names: str) -> Callable[[Command], Command]:
                 files = _assignments(arguments["scores"], "--scores NAME=FILE")
                 if len(files) < len(arguments["scores"]):
                     raise InputError("each --scores needs a name of its own")
-                arguments["scores"] = {name: Path(file).expanduser() for name, (file,) in files.items()}
+                arguments["scores"] = {name: user_path(file) for name, (file,) in files.items()}
             command(**arguments)
 
         own = list(inspect.signature(command).parameters.values())[:-1]

@@ -1,5 +1,6 @@
 """Results on standard output."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from coverfuse.io.schema import derived_column, features_of, modalities_of, split_column
@@ -14,14 +15,17 @@ def show_table(table: "pd.DataFrame") -> None:
     )
 
 
-def show_results(results: "pd.DataFrame", *, as_json: bool = False) -> None:
-    from coverfuse.eval.presentation import notes, readable
+def show_results(results: "pd.DataFrame", metrics: Sequence[str] = (), k: int = 100, *, as_json: bool = False) -> None:
+    from coverfuse.eval.presentation import check_metrics, notes, readable
     from coverfuse.io.writing import json_lines
 
     if as_json:
         print(json_lines(results), end="")
         return
-    show_table(readable(results).astype("str"))
+    if "query" in results:
+        show_table(results.filter(["name", "query", *check_metrics(metrics, k)]) if metrics else results)
+        return
+    show_table(readable(results, check_metrics(metrics, k)).astype("str"))
     for note in notes(results):
         print(note)
 

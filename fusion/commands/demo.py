@@ -1,7 +1,6 @@
 """``demo``: the whole job on a small synthetic set."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,6 +9,7 @@ from coverfuse.commands.ablate import ablate
 from coverfuse.commands.train import train
 from coverfuse.errors import InputError
 from coverfuse.io import writing
+from coverfuse.models.folders import user_path
 from coverfuse.runtime.config import Folder, documents_options
 from coverfuse.synthetic.performance import write_performance
 from coverfuse.synthetic.songbook import SONGS
@@ -41,7 +41,7 @@ def demo(
         >>> coverfuse.demo("demo")
     """
     options: dict[str, Any] = {"whisper": whisper, "store": store, "device": device, "jobs": jobs}
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty: choose another folder for the demo")
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def demo(
             write_performance(folder / "audio" / f"{number:02}.flac", song, number, sung=(version, work % 4) != (2, 0))
             title = f"Track {number}" if (version, work % 3) == (1, 1) else title.format(song.title)
             rows.append({"id": f"{number:02}", "work": song.title, "audio": f"audio/{number:02}.flac", "title": title})
-    writing.write(pd.DataFrame(rows), folder / "tracks.csv", writing.TRACKS)
+    writing.write(pd.DataFrame(rows), folder / "tracks.csv", writing.TABLES)
     train(folder / "tracks.csv", folds=4, output=folder / "ranker", **options)
     results = ablate(folder / "tracks.csv", folds=4, output=folder / "report.html", **options)
     log.info(

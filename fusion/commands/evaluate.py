@@ -5,11 +5,16 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from coverfuse.data.direction import Stated
+from coverfuse.errors import InputError
+from coverfuse.eval.presentation import check_metrics
+from coverfuse.experiments import report
 from coverfuse.experiments.evaluation import read_evaluation
-from coverfuse.experiments.slices import compare_slices
+from coverfuse.experiments.findings import Findings, check_columns
+from coverfuse.experiments.measuring import Protocol
+from coverfuse.experiments.record import make_record
 from coverfuse.io import writing
-from coverfuse.io.pairs import Columns, is_nested
-from coverfuse.io.tables import Source, as_path
+from coverfuse.io.pairs import is_one_run
+from coverfuse.io.tables import Columns, Source, as_path
 from coverfuse.runtime.config import (
     Folder,
     Names,
@@ -29,13 +34,19 @@ def evaluate(
     relevant_from: float | None = None,
     by: Names = (),
     k: int = 100,
+    threshold: float | None = None,
+    own_queries: bool = False,
     include_seen: bool = False,
+    metrics: Names = (),
+    per_query: bool = False,
+    seed: int = 0,
     columns: Columns | None = None,
+    compare_by: Names = (),
     distance: Names = (),
     similarity: Names = (),
-    output: Folder | None = None,
+    output: Folder | Sequence[Folder] | None = None,
 ) -> pd.DataFrame:
-    """Measure runs, and test each against the first.
+    """Measure runs on the same queries, and test each against the first.
 
     Args:
         runs: A run, a list of them, or a dict of them by name. A run is a file, a DataFrame, an array or a nested
@@ -47,26 +58,41 @@ def evaluate(
         relevant_from: The lowest graded label that means a cover.
         by: Columns of the tracks to slice by.
         k: The depth of recall.
+        threshold: Add the precision, recall and false alarms of the pairs whose probability, or else score, reaches it.
+        own_queries: Measure each run on the queries that it has. By default, one that it lacks counts 0.
         include_seen: Keep the queries whose works a model was trained on.
+        metrics: Those that tables show, such as "map,mr1,nar".
+        per_query: Return, and write as data, a row for each run and query.
+        seed: Of the intervals and the tests.
         {options}
-        output: A table to write: .md, .tex, .json or .csv.
+        output: One or more reports to write: .tex, .md, .html, a figure as .pdf or .svg, or data as .csv or .json.
 
     Returns:
-        A row for each run: MAP with its interval, MR1, MRR, P@1, P@10, MAP@10, recall and nDCG.
+        A row for each run: MAP with its interval, MR1, NAR, MRR, P@1, P@10, MAP@10, recall and nDCG.
 
     Example:
         >>> coverfuse.evaluate({"q": {"a": 0.9, "b": 0.2}}, qrels={"q": {"a": 1}})["map"]
     """
-    named = dict(runs) if isinstance(runs, Mapping) and not is_nested(runs) else _named(as_list(runs))
-    writing.check_output(output, writing.REPORTS, tracks, queries, qrels, *named.values())
+    arguments, outputs, shown = dict(locals()), as_list(output), check_metrics(as_list(metrics), k)
+    for path in outputs:
+        writing.check_output(path, report.ENDINGS, arguments)
+    if threshold is None and {"precision", "recall", "false_alarms"} & set(shown):
+        raise InputError("precision, recall and false alarms need a --threshold")
+    named = dict(runs) if isinstance(runs, Mapping) and not is_one_run(runs) else _named(as_list(runs))
     evaluation = read_evaluation(
         named, tracks, queries=queries, qrels=qrels, subset=subset, relevant_from=relevant_from, columns=columns
     )
-    systems, left_out = evaluation.measure(Stated(as_list(distance), as_list(similarity)), k, include_seen=include_seen)
-    result = compare_slices(systems, evaluation.labels.works, evaluation.tracks, as_list(by))
-    result["seen_in_training"] = left_out
-    writing.write(result, output, writing.REPORTS)
-    return result
+    slices, (asked, left_out) = (
+        check_columns(evaluation.tracks, as_list(by)),
+        evaluation.queries(include_seen=include_seen),
+    )
+    protocol = Protocol(evaluation.labels, asked, k, threshold, own_queries, report.needs_details(outputs))
+    systems = evaluation.measure(protocol, Stated(as_list(distance), as_list(similarity)), as_list(compare_by))
+    findings = Findings(systems, evaluation.tracks, evaluation.labels, left_out, slices, shown, seed)
+    data = findings.per_query() if per_query else findings.results
+    if outputs:
+        report.write_reports(outputs, findings, data, make_record(evaluate, arguments, None))
+    return data
 
 
 def _named(runs: list[Source]) -> dict[str, Source]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.io import writing
-from coverfuse.io.tables import Source
+from coverfuse.io.tables import Columns, Source
 from coverfuse.retrieval.pipeline import Pipeline
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.runtime.config import (
@@ -22,6 +22,7 @@ def extract(
     *,
     output: Folder | None = None,
     modalities: Modalities = None,
+    columns: Columns | None = None,
     models: Folders = (),
     whisper: Folder | None = None,
     recogniser: Folder | None = None,
@@ -44,8 +45,8 @@ def extract(
     Example:
         >>> coverfuse.extract("demo/audio/00.flac", modalities="phonemes")["phonemes"]
     """
+    writing.check_output(output, writing.TABLES, locals())
     config = config_from(locals())
-    writing.check_output(output, writing.TRACKS, tracks)
     catalogue = Pipeline(config, UNTRAINED).extract(tracks)
     extracted, view = catalogue.extracted, catalogue.resident
     table = extracted.tracks[["id"]].copy()
@@ -57,5 +58,5 @@ def extract(
             table[modality.name] = [text or None for text in texts]
     table["error"] = [extracted.skipped.get(row) for row in range(len(table))]
     table = table.sort_index()
-    writing.write(table, output, writing.TRACKS)
+    writing.write(table, output, writing.TABLES)
     return table

@@ -3,14 +3,13 @@
 import importlib
 import inspect
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
 from coverfuse.errors import InputError, some
 from coverfuse.io.atomic import check_model_folder
 from coverfuse.io.tables import Source
-from coverfuse.models.folders import MODEL_KINDS
+from coverfuse.models.folders import MODEL_KINDS, user_path
 from coverfuse.runtime.config import (
     Folder,
     config_from,
@@ -73,7 +72,7 @@ def finetune(
     config = config_from(arguments)
     if kind not in MODEL_KINDS:
         raise InputError(f"there is no model kind {kind!r}; choose from {', '.join(MODEL_KINDS)}")
-    folder = Path(output).expanduser()
+    folder = user_path(output)
     check_model_folder(folder, "recogniser" if kind == "phonemes" and recogniser else kind)
     try:
         train = importlib.import_module(f"coverfuse.finetuning.{kind}").finetune

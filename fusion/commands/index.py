@@ -14,9 +14,9 @@ from coverfuse.indexing.index import Index
 from coverfuse.io.atomic import LOCK, check_model_folder
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.schema import FINGERPRINT
-from coverfuse.io.tables import Source, as_path
+from coverfuse.io.tables import Columns, Source, as_path
 from coverfuse.io.tracks import load_tracks
-from coverfuse.models.folders import CARD
+from coverfuse.models.folders import CARD, user_path
 from coverfuse.retrieval.indexer import Indexer
 from coverfuse.retrieval.selection import model_options, resolve, select_indexed, with_models_of
 from coverfuse.retrieval.upgrade import is_outdated, upgraded
@@ -37,6 +37,7 @@ def index(
     *,
     output: Folder,
     modalities: Modalities = None,
+    columns: Columns | None = None,
     models: Folders = (),
     whisper: Folder | None = None,
     recogniser: Folder | None = None,
@@ -61,9 +62,9 @@ def index(
         >>> coverfuse.rank("index", queries="demo/audio/00.flac", top=10)
     """
     config = config_from(locals())
-    folder, resources = Path(output).expanduser(), resources_for(config)
+    folder, resources = user_path(output), resources_for(config)
     check_model_folder(folder, "index")
-    table = load_tracks(tracks)
+    table = load_tracks(tracks, columns=columns)
     table = table[is_candidate(table)]
     is_itself = is_index(tracks) and folder.exists() and folder.samefile(as_path(tracks) or "")
     table[FINGERPRINT] = None if is_itself else fingerprints(table, resources.cache)

@@ -5,8 +5,7 @@ import pandas as pd
 from coverfuse.data.inputs import read_inputs
 from coverfuse.io import writing
 from coverfuse.io.index_folder import is_index
-from coverfuse.io.pairs import Columns
-from coverfuse.io.tables import Source
+from coverfuse.io.tables import Columns, Source
 from coverfuse.retrieval.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.runs import Listing, Top
@@ -36,6 +35,7 @@ def rank(
     modalities: Modalities = None,
     scores: Scores = None,
     columns: Columns | None = None,
+    compare_by: Names = (),
     distance: Names = (),
     similarity: Names = (),
     models: Folders = (),
@@ -65,8 +65,8 @@ def rank(
     Example:
         >>> run = coverfuse.rank("demo/tracks.csv", queries="demo/audio/00.flac", top=10)
     """
+    writing.check_output(output, writing.RUNS, locals())
     config = config_from(locals())
-    writing.check_output(output, writing.RUNS, tracks, queries, *config.scores.values())
     depth = depth_for(Listing.parse(top, precision).top)
     pipeline = Pipeline(config, ranker)
     if queries is not None and subset is None and is_index(tracks):

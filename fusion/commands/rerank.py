@@ -4,9 +4,8 @@ import pandas as pd
 
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.io import writing
-from coverfuse.io.pairs import Columns
 from coverfuse.io.schema import SIDES
-from coverfuse.io.tables import Source
+from coverfuse.io.tables import Columns, Source
 from coverfuse.retrieval.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.runs import Listing, Top
@@ -34,6 +33,7 @@ def rerank(
     modalities: Modalities = None,
     scores: Scores = None,
     columns: Columns | None = None,
+    compare_by: Names = (),
     distance: Names = (),
     similarity: Names = (),
     models: Folders = (),
@@ -63,8 +63,8 @@ def rerank(
     Example:
         >>> run = coverfuse.rerank({"00": {"01": 0.4, "05": 0.6}}, tracks="demo/tracks.csv")
     """
+    writing.check_output(output, writing.RUNS, locals())
     config = config_from(locals())
-    writing.check_output(output, writing.RUNS, candidates, tracks, queries, *config.scores.values())
     depth = Listing.parse(top).top
     pipeline = Pipeline(config, ranker)
     inputs = read_inputs(config, tracks, queries=queries, candidates=candidates)

@@ -5,8 +5,7 @@ import pandas as pd
 
 from coverfuse.data.inputs import read_inputs
 from coverfuse.errors import InputError
-from coverfuse.io.pairs import Columns
-from coverfuse.io.tables import Source
+from coverfuse.io.tables import Columns, Source
 from coverfuse.retrieval.pipeline import Pipeline
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.retrieval.runs import with_ids
@@ -31,6 +30,7 @@ def score(
     modalities: Modalities = None,
     scores: Scores = None,
     columns: Columns | None = None,
+    compare_by: Names = (),
     distance: Names = (),
     similarity: Names = (),
     models: Folders = (),

@@ -1,13 +1,13 @@
 """``train``: a ranker from labelled tracks or candidates."""
 
 import logging
-from pathlib import Path
 
 from coverfuse.data.inputs import read_inputs
+from coverfuse.eval.presentation import p_in_words
 from coverfuse.experiments.study import study
 from coverfuse.io.atomic import check_model_folder
-from coverfuse.io.pairs import Columns
-from coverfuse.io.tables import Source
+from coverfuse.io.tables import Columns, Source
+from coverfuse.models.folders import user_path
 from coverfuse.ranking.ranker import Ranker
 from coverfuse.runtime.config import (
     Folder,
@@ -32,11 +32,13 @@ def train(
     measure: str = "map",
     search: bool = False,
     folds: int = 5,
+    seed: int = 0,
     include_seen: bool = False,
     output: Folder | None = None,
     modalities: Modalities = None,
     scores: Scores = None,
     columns: Columns | None = None,
+    compare_by: Names = (),
     distance: Names = (),
     similarity: Names = (),
     models: Folders = (),
@@ -57,31 +59,32 @@ def train(
         measure: What early stopping and the search watch: "map" or "ndcg".
         search: Try a few tree sizes and learning rates.
         folds: The groups of works in cross-validation.
+        seed: Of the folds, the trees and the tests.
         include_seen: Keep the queries whose works a model was trained on.
         output: A folder to save it in.
         {options}
 
     Returns:
-        The ranker. Its ``report_`` compares it with simpler methods, by cross-validation over works.
+        The ranker. Its ``report_`` compares it with outside systems and simpler methods, on held-out works.
 
     Example:
         >>> ranker = coverfuse.train("demo/tracks.csv", modalities="audio,phonemes", output="ranker")
     """
     config = config_from(locals())
     if output is not None:
-        check_model_folder(Path(output).expanduser(), "ranker")
+        check_model_folder(user_path(output), "ranker")
     inputs = read_inputs(
         config, tracks, candidates=candidates, subset=subset, relevant_from=relevant_from, needs_labels=True
     )
-    found = study(config, inputs, include_seen=include_seen)
-    ranker = Ranker(measure=measure, search=search, folds=folds)
+    found = study(config, inputs, include_seen=include_seen, seed=seed)
+    ranker = Ranker(measure=measure, search=search, folds=folds, seed=seed)
     ranker.fit_examples(found.examples, found.manifest, found.labels.size)
     found.describe(ranker)
     best = ranker.report_.loc[ranker.report_["map"].idxmax()]
     if best["map_change"] > 0:
         log.warning(
-            "the ranker loses to %s on held-out works: MAP %.3f against %.3f (p = %.2f)",
-            *(best["name"], ranker.report_["map"][0], best["map"], best["p_value"]),
+            "the ranker loses to %s on held-out works: MAP %.3f against %.3f (%s)",
+            *(best["name"], ranker.report_["map"][0], best["map"], p_in_words(best["p_value"])),
         )
     if output is not None:
         ranker.save(output)

@@ -17,8 +17,12 @@ from coverfuse.io.pairs import PairTable
 from coverfuse.io.schema import feature_column, is_feature, modality_of
 from coverfuse.runtime.config import Config
 
-_DISTANCE = re.compile(r"dist|dissim|cost|error|diverg|loss|(^|\W|_)(rank|l2|euclidean)($|\W|_)")
-_SIMILARITY = re.compile(r"sim|prob|pred|conf|logit|score")
+# Words of a name. The last that says it outright decides; the others count only if they agree.
+_OUTRIGHT = {-1: re.compile(r".*(dists?|distan.*|dissim.*|diverg.*)"), 1: re.compile(r".*(sims?|similar.*)")}
+_HINTED = {
+    -1: re.compile(r"costs?|errors?|loss|rank|l2|(sq)?euclidean"),
+    1: re.compile(r"prob(a|s|abilit.*)?|pred(s|ict.*)?|conf(idence)?|logits?|.*scores?|cos(ine)?"),
+}
 _MOST_JUDGED = 200_000  # pairs whose labels are asked
 log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ def orient_systems(systems: Sequence[System], labels: Labels | None, config: Con
         [name for system in systems for name in (system.name, *system.signs_by_column(), *system.hints.values())]
     )
     for system in (system for system in systems if not isinstance(system, Embeddings)):
-        by_labels = _signs_by_labels(system, labels)
+        by_labels = signs_by_labels(system, labels)
         for number, (feature, hint) in enumerate(system.hints.items()):
             column = feature_column(system.name, feature)
             system.signs[number] = stated.sign(column, hint, system.name) or decide_sign(
@@ -62,7 +66,7 @@ def orient_systems(systems: Sequence[System], labels: Labels | None, config: Con
             )
 
 
-def _signs_by_labels(system: System, labels: Labels | None) -> list[int]:
+def signs_by_labels(system: System, labels: Labels | None) -> list[int]:
     if labels is None:
         return [0] * len(system.features)
     if isinstance(system, Lists):
@@ -72,7 +76,7 @@ def _signs_by_labels(system: System, labels: Labels | None) -> list[int]:
         asked = np.flatnonzero(labels.covers)[: max(20, _MOST_JUDGED // len(everyone))]
         pairs = Pairs.product(asked, everyone).without_self()
     relevant = labels.relevant(pairs)
-    return [sign_by_labels(scores, relevant) for scores in system.score(pairs.queries, pairs.candidates).T]
+    return [sign_by_labels(scores, relevant) for scores in system.exact(pairs).T]
 
 
 def decide_sign(name: str, source: str, hint: str, *, by_ranks: int = 0, by_labels: int = 0, by_ranker: int = 0) -> int:
@@ -94,7 +98,12 @@ def sign_by_name(name: str) -> int:
     name = name.lower()
     if is_feature(name) and modality_of(name) in BUILT_IN:
         return 1
-    return -1 if _DISTANCE.search(name) else 1 if _SIMILARITY.search(name) else 0
+    words = re.findall(r"l2|[^\W\d_]+", name)
+    outright, hinted = (
+        [next(filter(None, (sign * bool(form.fullmatch(word)) for sign, form in forms.items())), 0) for word in words]
+        for forms in (_OUTRIGHT, _HINTED)
+    )
+    return next(filter(None, reversed(outright)), sum(set(hinted)))
 
 
 def sign_by_ranks(pairs: PairTable, column: str) -> int:
@@ -102,7 +111,8 @@ def sign_by_ranks(pairs: PairTable, column: str) -> int:
     if "rank" not in pairs.cells or column not in ("score", *pairs.scores[:1]) or column == "rank":
         return 0
     ordered = pairs.cells.head(10_000).sort_values(["query", "rank"])
-    steps = ordered.groupby("query")[column].diff()
+    lists = ordered.groupby("query")
+    steps = lists[column].diff()[lists["rank"].diff() > 0]
     return int((steps < 0).any()) - int((steps > 0).any())
 
 

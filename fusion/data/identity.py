@@ -12,6 +12,7 @@ from coverfuse.data.queries import is_candidate, is_query
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import digest
 from coverfuse.features.resources import Cache
+from coverfuse.io.folders import composed
 from coverfuse.io.pairs import PairTable
 from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT
 
@@ -24,7 +25,7 @@ def find_rows(
     among: np.ndarray | None = None,
     whole: pd.DataFrame | None = None,
 ) -> np.ndarray:
-    """The row of each name: a track's id, or a path that ends as just one track's id or audio file does.
+    """The row of each name: a track's id, or a path that names just one track's id or file.
 
     Where a query and a candidate share an id, the rows ``among`` win. If ``tracks`` are a subset of
     ``whole``, a name that only the whole has gets -1.
@@ -40,13 +41,10 @@ def find_rows(
         rows[rows < 0] = pd.Index(tracks["id"]).get_indexer(whole["id"].iloc[in_whole])
         return rows[codes]
     if (rows < 0).any():
-        endings = _endings_of(tracks)
-        for number in np.flatnonzero(rows < 0):
-            matches = next((endings[ending] for ending in _endings(distinct[number]) if ending in endings), set())
-            rows[number] = next(iter(matches)) if len(matches) == 1 else -1
+        rows[rows < 0] = _rows_by_path(distinct[rows < 0], tracks, source)
     if (rows < 0).any():
         raise InputError(f"{source}: the tracks lack {some(distinct[rows < 0])}")
-    return rows[codes]
+    return rows.astype(np.int32)[codes]
 
 
 def with_rows(pairs: PairTable, tracks: pd.DataFrame, whole: pd.DataFrame) -> PairTable:
@@ -57,20 +55,43 @@ def with_rows(pairs: PairTable, tracks: pd.DataFrame, whole: pd.DataFrame) -> Pa
     return pairs.with_cells(cells if kept.all() else cells[kept])
 
 
-def _endings_of(tracks: pd.DataFrame) -> dict[str, set[int]]:
-    endings = defaultdict(set)
-    for column in tracks.columns.intersection(["id", *FILES]):
-        for row, name in enumerate(tracks[column]):
-            for ending in _endings(name) if isinstance(name, str) else ():
-                endings[ending].add(row)
-    return endings
+def _rows_by_path(names: pd.Index, tracks: pd.DataFrame, source: str) -> list[int]:
+    """A name must be the whole end of a track's path, or end in all that tells that path from the others'."""
+    ends, wholes = defaultdict(set), defaultdict(set)
+    for column in tracks.columns.intersection(["id", "youtube_id", *FILES]):
+        paths = {row: path.replace("\\", "/") for row, path in enumerate(tracks[column]) if isinstance(path, str)}
+        shared = _shared_folder(list(paths.values())) if column in FILES and paths else 0
+        for row, path in paths.items():
+            for tail in _tails(path):
+                ends[tail].add(row)
+            for form in _tails(path[shared:])[:2]:
+                wholes[form].add(row)
+    rows: list[int] = []
+    taken: dict[int, str] = {}
+    for name in names:
+        tails = _tails(name)
+        found = [*(ends.get(form) for form in tails[:2]), *(wholes.get(tail) for tail in tails)]
+        matches = next(filter(None, found), set())
+        rows.append(row := min(matches) if len(matches) == 1 else -1)
+        other = taken.setdefault(row, name)
+        if row >= 0 and not (_tails(other)[1] in tails or tails[1] in _tails(other)):
+            raise InputError(f"{source}: {other!r} and {name!r} would both be the track {tracks['id'].iloc[row]!r}")
+    return rows
 
 
-def _endings(name: str) -> list[str]:
+def _shared_folder(paths: list[str]) -> int:
+    """Its length."""
+    first, last = min(paths), max(paths)
+    return max(
+        (end + 1 for end, sign in enumerate(first) if sign == "/" and last.startswith(first[: end + 1])), default=0
+    )
+
+
+def _tails(name: str) -> list[str]:
     """A path's ever shorter tails, each with and without its file ending."""
-    parts = name.replace("\\", "/").split("/")
+    parts = composed(name).replace("\\", "/").removeprefix("./").split("/")
     tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    suffix = PurePosixPath(name).suffix
+    suffix = PurePosixPath(parts[-1]).suffix
     return [form for tail in tails for form in (tail, tail.removesuffix(suffix if suffix[1:2].isalpha() else ""))]
 
 
@@ -79,11 +100,11 @@ def blind_order(tracks: pd.DataFrame) -> np.ndarray:
     keys = pd.Series(None, tracks.index, object)
     for column in (name for name in CONTENT if name in tracks):
         unset = keys.isna() & tracks[column].notna()
-        keys[unset] = tracks.loc[unset, column].map(_glance if column in FILES else digest)
+        keys[unset] = tracks.loc[unset, column].map(glance if column in FILES else digest)
     return np.lexsort((tracks["id"].map(digest).to_numpy(str), keys.fillna("").to_numpy(str)))
 
 
-def _glance(source: str | np.ndarray) -> str:
+def glance(source: str | np.ndarray) -> str:
     """A hash of a little of a file, which is enough to shuffle by."""
     if isinstance(source, np.ndarray):
         return digest(source)

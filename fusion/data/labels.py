@@ -1,6 +1,7 @@
 """Which pairs are covers: from the tracks' works, or from a label column."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,12 @@ import pandas as pd
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import is_candidate, is_query
 from coverfuse.errors import InputError, some
+from coverfuse.eval.metrics import Graded
 from coverfuse.io.pairs import PairTable
 from coverfuse.io.schema import SIDES
+from coverfuse.io.tables import as_path
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Labels:
     covers: np.ndarray  # how many covers of each track the candidates hold
     size: int  # how many candidates a query has in all; 0 if only lists are known
     judged: pd.Index | None = None  # with a label column: the key of every pair that is a cover
+    gains: pd.Series | None = None  # with graded labels: by key, each pair's grade, if that is above 0
 
     @functools.cached_property
     def grouped(self) -> pd.Categorical:
@@ -30,8 +36,14 @@ class Labels:
     def relevant(self, pairs: Pairs) -> np.ndarray:
         if self.judged is not None:
             return self.judged.get_indexer(pairs.keys()) >= 0
-        ours, theirs = self.grouped.codes[pairs.queries], self.grouped.codes[pairs.candidates]
-        return (ours == theirs) & (ours >= 0)
+        codes = self.grouped.codes
+        return codes.take(pairs.queries) == np.where(codes < 0, -2, codes).take(pairs.candidates)
+
+    def graded(self, pairs: Pairs) -> Graded | None:
+        if self.gains is None:
+            return None
+        owners = Pairs.from_keys(self.gains.index.to_numpy()).queries
+        return Graded(self.gains.reindex(pairs.keys(), fill_value=0).to_numpy(), owners, self.gains.to_numpy())
 
 
 def labels_from_works(tracks: pd.DataFrame) -> Labels | None:
@@ -57,7 +69,19 @@ def labels_from_column(judged: Sequence[PairTable], tracks: pd.DataFrame, releva
     relevant = table["label"] >= (1 if relevant_from is None else relevant_from)
     covers = Pairs.union([Pairs.of(table[relevant])])
     counts = np.bincount(covers.queries, minlength=len(tracks))
-    return Labels(_works_of_queries(table, tracks), counts, 0, pd.Index(covers.keys()))
+    gains = None
+    if is_graded(table["label"]):
+        positive = table[(table["label"] > 0) & (table["query"] != table["candidate"])]
+        gains = positive["label"].groupby(Pairs.of(positive).keys()).max()
+    return Labels(_works_of_queries(table, tracks), counts, 0, pd.Index(covers.keys()), gains)
+
+
+def say_if_folders_are_works(source: object, tracks: pd.DataFrame) -> None:
+    """They may as well be genres or albums."""
+    if (folder := as_path(source)) and folder.is_dir() and "work" in tracks and not (folder / "tracks.csv").exists():
+        works = tracks["work"].dropna().unique()
+        if "list" not in tracks and all((folder / work).is_dir() for work in works):
+            log.warning("the %d subfolders of %s are taken as works: %s", len(works), source, some(works, 3))
 
 
 def _works_of_queries(table: pd.DataFrame, tracks: pd.DataFrame) -> np.ndarray:

@@ -5,8 +5,8 @@ import pandas as pd
 
 from coverfuse.errors import InputError, some
 from coverfuse.io.schema import CONTENT
-from coverfuse.io.tables import Source
-from coverfuse.io.tracks import load_tracks
+from coverfuse.io.tables import Columns, Source
+from coverfuse.io.tracks import load_tracks, read_source
 
 
 def is_query(tracks: pd.DataFrame) -> np.ndarray:
@@ -17,14 +17,14 @@ def is_candidate(tracks: pd.DataFrame) -> np.ndarray:
     return (tracks["role"] != "query").to_numpy() if "role" in tracks else np.ones(len(tracks), bool)
 
 
-def read_tracks(tracks: Source, queries: Source | None, subset: str | None) -> pd.DataFrame:
+def read_tracks(tracks: Source, queries: Source | None, subset: str | None, columns: Columns | None) -> pd.DataFrame:
     """A catalogue and its queries, if they are other than its own tracks, as one table with roles."""
-    table = load_tracks(tracks, subset=subset)
-    return table if queries is None else _join_queries(table, read_queries(queries))
+    table = load_tracks(tracks, subset=subset, columns=columns)
+    return table if queries is None else _join_queries(table, read_queries(queries, columns))
 
 
-def read_queries(source: Source) -> pd.DataFrame:
-    queries = load_tracks(source)
+def read_queries(source: Source, columns: Columns | None) -> pd.DataFrame:
+    queries = read_source(source, columns=columns, strict=False)
     return queries[is_query(queries)].reset_index(drop=True)
 
 

@@ -1,65 +1,108 @@
-"""Gathering the evidence that the HTML report shows."""
+"""Writing findings. The file's ending chooses a table to paste, data, a figure or a page."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from coverfuse.eval import html
-from coverfuse.eval.metrics import ranks_within
-from coverfuse.experiments.study import Study
+from coverfuse.eval import tables
+from coverfuse.experiments.findings import Findings
+from coverfuse.experiments.measuring import WORST, Measured
+from coverfuse.io import writing
 from coverfuse.io.atomic import replacing
 from coverfuse.io.schema import summary_column
-from coverfuse.ranking.calibration import Calibration, probabilities
+from coverfuse.models.folders import user_path
 
-_CASES = 6
+if TYPE_CHECKING:
+    from coverfuse.eval import html
+    from coverfuse.eval.figures import Plots
+    from coverfuse.experiments.study import Study
 
-
-def write_report(path: Path, results: pd.DataFrame, found: Study, scores: np.ndarray) -> None:
-    """``scores`` are the cross-validated ones of the ranker with every modality."""
-    examples, chances = found.examples, np.empty(len(scores))
-    for training, test in examples.split(5):
-        if 0 < examples.relevant[training].sum() < len(training):
-            share = examples.take(training).share(found.labels.size)
-            log_ratios = Calibration.fit(scores[training], examples.relevant[training], share).log_ratio(scores[test])
-            chances[test] = probabilities(examples.queries[test], log_ratios, found.labels.size)
-        else:
-            chances[test] = np.nan
-    known = ~np.isnan(chances)
-    ranks = ranks_within(examples.queries, scores)
-    worst = found.metrics(scores)["map"].nsmallest(_CASES)
-    cases = [
-        html.Case(_name(found, query), precision, _pairs(found, query, ranks)) for query, precision in worst.items()
-    ]
-    with replacing(path) as temporary:
-        page = html.render(results, html.reliability(chances[known], examples.relevant[known]), cases)
-        temporary.write_text(page, encoding="utf-8")
+_PASTED = {".tex": tables.latex, ".md": tables.markdown}
+_DRAWN = (".pdf", ".svg", ".html")
+_PANELS = ("ablation", "precision-recall", "calibration", "importance")
+ENDINGS = (*_PASTED, *_DRAWN, *writing.TABLES)
 
 
-def _pairs(found: Study, query: int, ranks: np.ndarray) -> list[html.Pair]:
-    table, rows = found.examples.table, np.flatnonzero(found.examples.queries == query)
-    rows = rows[np.argsort(ranks[rows])]
-    relevant = found.examples.relevant[rows]
-    pairs = []
-    for role, chosen in (("Its lowest cover", rows[relevant][-1:]), ("Its highest non-cover", rows[~relevant][:1])):
-        for row in chosen:
-            candidate = int(table["candidate"].iloc[row])
-            shown = {
-                kind: evidence
-                for scorers in found.catalogue.resident.scorers.values()
-                for scorer in scorers
-                if scorer.present[query] and scorer.present[candidate]
-                for kind, evidence in scorer.illustrate(query, candidate).items()
+def needs_details(outputs: Sequence[str | Path]) -> bool:
+    return any(Path(path).suffix.lower() in _DRAWN for path in outputs)
+
+
+def write_reports(
+    outputs: Sequence[str | Path],
+    findings: Findings,
+    data: pd.DataFrame,
+    record: Mapping[str, str],
+    study: "Study | None" = None,
+    importances: pd.Series | None = None,
+) -> None:
+    """``data`` is what the formats for programs hold. The ``study`` has the evidence on the worst queries."""
+    for path in map(user_path, outputs):
+        ending, results = path.suffix.lower(), findings.results
+        if ending in writing.TABLES:
+            writing.write(data.assign(**record), path, writing.TABLES)
+            continue
+        if ending in _PASTED:
+            content = _PASTED[ending](results, findings.metrics, record).encode()
+        elif ending == ".html":
+            from coverfuse.eval import html
+
+            worst = {
+                name: _cases(findings, own, study) for name, own in findings.systems.items() if own.worst is not None
             }
-            summaries = {name: float(table[summary_column(name)].iloc[row]) for name in found.modalities}
-            pairs.append(
-                html.Pair(
-                    role, _name(found, candidate), ranks[row], summaries, shown.get("alignment"), shown.get("phones")
-                )
-            )
-    return pairs
+            content = html.report(results, findings.metrics, _plots(findings, importances), worst, record).encode()
+        else:
+            plots = _plots(findings, importances)
+            named = [panel for panel in _PANELS if panel in path.stem.lower().replace("_", "-")]
+            description = "\n".join(f"{name}: {value}" for name, value in record.items())
+            content = plots.draw(named or list(plots.panels()), ending[1:], description)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
 
 
-def _name(found: Study, row: int) -> str:
-    track = found.inputs.tracks.iloc[row]
+def _plots(findings: Findings, importances: pd.Series | None) -> "Plots":
+    from coverfuse.eval.figures import Plots
+
+    results, systems = findings.results, findings.systems.items()
+    return Plots(
+        results[results["slice"] == "all"] if "slice" in results else results,
+        {name: own.curve for name, own in systems if own.curve is not None},
+        {name: own.calibration for name, own in systems if own.calibration is not None},
+        pd.Series() if importances is None else importances,
+    )
+
+
+def _cases(findings: Findings, measured: Measured, study: "Study | None") -> list["html.Case"]:
+    from coverfuse.eval import html
+
+    assert measured.worst is not None
+    lists, cases = measured.worst.sort_values("rank"), []
+    precisions = measured.metrics["map"].loc[lists["query"].unique()].nsmallest(WORST)
+    for query, precision in precisions[precisions < 1].items():
+        own = lists[lists["query"] == query]
+        shown = {"Its lowest cover": own[own["relevant"]][-1:], "Its highest non-cover": own[~own["relevant"]][:1]}
+        pairs = [
+            html.Pair(role, _name(findings, candidate), rank, **_evidence(study, query, candidate))
+            for role, rows in shown.items()
+            for candidate, rank in zip(rows["candidate"], rows["rank"], strict=True)
+        ]
+        cases.append(html.Case(_name(findings, query), precision, pairs))
+    return cases
+
+
+def _evidence(study: "Study | None", query: int, candidate: int) -> dict[str, Any]:
+    if study is None:
+        return {"summaries": {}}
+    table = study.examples.table
+    row = table[(table["query"] == query) & (table["candidate"] == candidate)]
+    evidence: dict[str, Any] = {"summaries": {name: row[summary_column(name)].max() for name in study.modalities}}
+    for scorer in study.catalogue.resident.named_scorers().values():
+        evidence |= scorer.illustrate(query, candidate) if np.all(scorer.present[[query, candidate]]) else {}
+    return evidence
+
+
+def _name(findings: Findings, row: int) -> str:
+    track = findings.tracks.iloc[row]
     return f"{track['title']} ({track['id']})" if pd.notna(track.get("title")) else str(track["id"])

@@ -10,17 +10,19 @@ from coverfuse.data.inputs import Inputs
 from coverfuse.data.labels import Labels
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.pairs import Pairs
-from coverfuse.data.provenance import training_record, unseen_only
+from coverfuse.data.provenance import Record, merge_records, scores_record, training_record, unseen_only
+from coverfuse.data.systems import DenseSystem, Embeddings
 from coverfuse.errors import InputError
-from coverfuse.eval.metrics import score_queries
-from coverfuse.eval.significance import compare_systems
+from coverfuse.experiments.findings import Findings
+from coverfuse.experiments.measuring import Block, Measured, Protocol, measure, measure_system
 from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import TITLES, modalities_of, summary_column
 from coverfuse.models.lambdamart import TreeSettings
 from coverfuse.ranking.combsum import comb_sum
 from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
-from coverfuse.ranking.learning import cross_validate, learn_plain
+from coverfuse.ranking.importance import feature_importances
+from coverfuse.ranking.learning import cross_validate, hardest_examples, learn, learn_plain
 from coverfuse.ranking.ranker import Ranker
 from coverfuse.ranking.rrf import reciprocal_rank_fusion
 from coverfuse.retrieval.pipeline import Pipeline
@@ -28,7 +30,9 @@ from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.retrieval.runs import seen_queries
 from coverfuse.retrieval.scoring import features_in
 from coverfuse.runtime.config import Config
+from coverfuse.runtime.workers import Threads
 
+PLAIN = "LambdaMART on raw scores"
 log = logging.getLogger(__name__)
 
 
@@ -38,9 +42,13 @@ class Study:
 
     inputs: Inputs
     catalogue: Catalogue
-    labels: Labels
+    protocol: Protocol
     examples: Examples
     left_out: int  # queries that a model was trained on
+
+    @property
+    def labels(self) -> Labels:
+        return self.protocol.labels
 
     @property
     def modalities(self) -> list[str]:
@@ -50,35 +58,79 @@ class Study:
     def manifest(self) -> Manifest:
         return replace(self.catalogue.index.manifest, features=features_in(self.catalogue, self.catalogue.resident))
 
-    def metrics(self, scores: np.ndarray) -> pd.DataFrame:
-        """Each query's metrics, indexed by its row."""
-        examples, labels = self.examples, self.labels
-        return score_queries(examples.queries, scores, examples.relevant, labels.covers, size=labels.size)
+    def threads(self) -> Threads:
+        return Threads(self.catalogue.resources.settings.jobs)
 
-    def baselines(self, settings: TreeSettings, folds: int) -> dict[str, np.ndarray]:
+    def measure(self, scores: np.ndarray, chances: np.ndarray | None = None, *, in_detail: bool = False) -> Measured:
+        """Of scores for the examples."""
+        protocol = replace(self.protocol, in_detail=self.protocol.in_detail and in_detail)
+        return measure(protocol, Block(Pairs.of(self.examples.table), scores, chances))
+
+    def outside_systems(self) -> dict[str, Measured]:
+        """Each outside system's own ranking, as ``evaluate`` would measure it on these queries."""
+        queries = np.flatnonzero(self.protocol.queries)
+        measured: dict[str, Measured] = {}
+        for system in self.catalogue.systems:
+            lists = system.ranking(queries, self.catalogue.offered)
+            if self.inputs.pairs is not None and isinstance(system, DenseSystem):  # no other pair need be labelled
+                pairs = Pairs.of(self.examples.table)
+                lists = iter([(pairs, system.exact(pairs))])
+            titles = [f"{title} (yours)" if title in ("all", "ranker") else title for title in system.titles()]
+            measured |= dict(measure_system(self.protocol, system, lists, titles))
+        return measured
+
+    def untrained_baselines(self) -> dict[str, np.ndarray]:
         """The scores of the simpler methods that a ranker has to beat."""
         table, modalities = self.examples.table, self.modalities
+        ranked_as_given = [system.name for system in self.catalogue.systems if len(system.features) == 1]
+        alone = [name for name in modalities if name not in ranked_as_given]
         return {
             "training-free fusion": untrained_scores(table, modalities),
             "sum of z-scores": comb_sum(table, modalities),
             "reciprocal rank fusion": reciprocal_rank_fusion(table, modalities),
-            "LambdaMART on raw scores": cross_validate(self.examples, modalities, settings, folds, learn_plain),
-            **{f"{name} alone, untrained": table[summary_column(name)].to_numpy() for name in modalities},
+            **{f"{name} alone, untrained": table[summary_column(name)].to_numpy() for name in alone},
         }
+
+    def importances(self) -> pd.Series:
+        """Each feature's, to a ranker that is trained on everything."""
+        taught = hardest_examples(self.examples, self.modalities)
+        fusion = learn(taught, self.modalities, TreeSettings(seed=self.examples.seed))
+        return feature_importances(fusion, taught.table, self.manifest.features)
 
     def describe(self, ranker: Ranker) -> None:
         """Record in a fitted ranker what it was trained on, and how it compares with the baselines."""
-        scores = {"ranker": ranker.held_out_scores_} | self.baselines(ranker.settings_, ranker.folds)
-        metrics = {name: self.metrics(own) for name, own in scores.items()}
-        ranker.report_ = compare_systems(metrics, pd.Series(self.labels.works))
+        plain = cross_validate(self.examples, self.modalities, ranker.settings_, ranker.folds, learn_plain)
+        baselines = {PLAIN: plain} | self.untrained_baselines()
+        kinds = {
+            "ranker": {"ranker": self.measure(ranker.held_out_scores_)},
+            "system": self.outside_systems(),
+            "baseline": {name: self.measure(scores) for name, scores in baselines.items()},
+        }
+        systems = {
+            n: replace(own, facts={"kind": kind} | own.facts) for kind in kinds for n, own in kinds[kind].items()
+        }
+        ranker.report_ = Findings(systems, self.inputs.tracks, self.labels, self.left_out, seed=ranker.seed).results
         ranker.signs_ = {c: sign for system in self.inputs.systems for c, sign in system.signs_by_column().items()}
-        tracks = self.inputs.tracks.assign(work=self.labels.grouped.astype(object))
-        taught = tracks.iloc[self.examples.table["query"].unique()]
+        embedded = (system for system in self.catalogue.systems if isinstance(system, Embeddings))
+        ranker.comparisons_ = {system.name: list(map(str, system.comparisons)) for system in embedded}
+        ranker.trained_on_ = self._record()
+
+    def _record(self) -> Record:
+        table = self.examples.table[self.examples.relevant]
+        covers, works = Pairs.of(table), self.labels.works.copy()
+        works[covers.candidates] = np.where(
+            works[covers.candidates] == "", works[covers.queries], works[covers.candidates]
+        )
+        taught = self.inputs.tracks.assign(work=pd.array(works, "str")).iloc[
+            np.union1d(covers.rows(), self.examples.queries)
+        ]
         content = [column for column in ("audio", "chroma", "lyrics", "phonemes") if column in taught]
-        ranker.trained_on_ = training_record(taught, content or TITLES, self.catalogue.resources.cache)
+        records = [training_record(taught, content or TITLES, self.catalogue.resources.cache)]
+        theirs = [column for system in self.catalogue.systems for column in system.signs_by_column() if column in table]
+        return merge_records([*records, scores_record(table[theirs], covers, self.catalogue.ids)])
 
 
-def study(config: Config, inputs: Inputs, *, include_seen: bool = False) -> Study:
+def study(config: Config, inputs: Inputs, *, include_seen: bool = False, seed: int = 0, in_detail: bool = False) -> Study:
     """Score the inputs' pairs for every query that has a cover."""
     labels = inputs.labels
     if labels is None or not labels.covers.any():
@@ -98,5 +150,8 @@ def study(config: Config, inputs: Inputs, *, include_seen: bool = False) -> Stud
     table = pd.concat(pipeline.score(catalogue, pairs), ignore_index=True)
     works = labels.grouped
     relevant = labels.relevant(Pairs.of(table))
-    examples = Examples(table, pairs.queries, relevant, works[pairs.queries], works.codes[pairs.candidates])
-    return Study(inputs, catalogue, labels, examples, left_out)
+    examples = Examples(table, pairs.queries, relevant, works[pairs.queries], works.codes[pairs.candidates], seed)
+    asked = np.bincount(pairs.queries, minlength=len(covers)) > 0
+    if lacking := np.count_nonzero(covers[~asked]):
+        log.info("%d queries have no candidates, and are measured in no row", lacking)
+    return Study(inputs, catalogue, Protocol(labels, asked, in_detail=in_detail), examples, left_out)

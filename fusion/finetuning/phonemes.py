@@ -59,11 +59,11 @@ def finetune(
     if config.recogniser:
         from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
 
-        parent, ctc = base, CtcRecogniser(base.path, device, training=True)
+        parent, ctc = base, CtcRecogniser(base, device, training=True)
         before = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
         ctc.adopt_inventory()
         windows = [cut_windows(part, folder, np.asarray) for part in (training, validation)]
-        ctc_training.train_wav2vec2(ctc.model, windows[0], windows[1], schedule)
+        ctc_training.train_wav2vec2(ctc.model, ctc.forward, windows[0], windows[1], schedule)
         after = error_rates(reported, lambda samples: ctc.recognise(samples, None, None))
         kind, write, facts = "recogniser", ctc.save, {}
     else:

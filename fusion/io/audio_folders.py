@@ -1,4 +1,4 @@
-"""A folder of audio as a tracks table. A subfolder is a work."""
+"""A folder of audio as a tracks table. One level of subfolders are works; a deeper tree is a library."""
 
 import os
 from collections import Counter
@@ -8,43 +8,14 @@ import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.features.metadata.file_names import title_of_file
+from coverfuse.io.folders import files_below
 
-AUDIO_ENDINGS = {
-    ".wav",
-    ".flac",
-    ".mp3",
-    ".m4a",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp4",
-    ".webm",
-    ".aac",
-    ".aif",
-    ".aiff",
-    ".mkv",
-    ".wma",
-    ".caf",
-    ".wv",
-    ".ape",
-    ".mka",
-    ".mov",
-    ".avi",
-    ".flv",
-    ".amr",
-    ".ac3",
-}
+_ENDINGS = "wav flac mp3 m4a ogg oga opus mp4 webm aac aif aiff mkv wma caf wv ape mka mov avi flv amr ac3"
+AUDIO_ENDINGS = {f".{ending}" for ending in _ENDINGS.split()}
 
 
 def read_audio_folder(folder: Path) -> pd.DataFrame:
-    files, seen = [], set()
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        looped = (real := Path(parent).resolve()) in seen
-        seen.add(real)
-        subfolders[:] = [] if looped else sorted(name for name in subfolders if not name.startswith("."))
-        files += [] if looped else [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-    files = [file for file in files if file.suffix.lower() in AUDIO_ENDINGS]
-    if not files:
+    if not (files := files_below(folder, AUDIO_ENDINGS)):
         raise InputError(f"{folder}: no audio files ({', '.join(sorted(AUDIO_ENDINGS))}) and no known data set")
     return read_audio_files(files, folder)
 
@@ -54,8 +25,8 @@ def read_audio_files(files: list[Path], folder: Path, *, works: bool = True) -> 
     from coverfuse.features.decoding import read_tags
 
     places = [Path(os.fsencode(file.relative_to(folder)).decode(errors="replace")) for file in files]
-    stems = Counter(place.with_suffix("") for place in places)
-    labelled = works and any(len(place.parts) > 1 for place in places)
+    stems, depths = Counter(place.with_suffix("") for place in places), [len(place.parts) for place in places]
+    labelled = works and depths.count(2) > sum(depth > 2 for depth in depths)  # else, as in Artist/Album/song
     rows = []
     for file, place in zip(files, places, strict=True):
         tags = read_tags(file)

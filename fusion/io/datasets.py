@@ -1,20 +1,27 @@
 """The field's data sets, recognised by their layout. Nothing that gives a label away becomes a feature."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError, first_line
 from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_folder
-from coverfuse.io.subsets import take_subset
+from coverfuse.io.documents import read_json
+from coverfuse.io.folders import files_below
+from coverfuse.io.subsets import are_originals, take_subset
 from coverfuse.io.tables import as_text, read_table
+from coverfuse.io.text import ending, opening_lines, read_lines, read_text
 
 _DA_TACOS_FEATURES = ("hpcp", "crema", "cens", "single_files")  # in order of preference
 _DA_TACOS_RATE = 44100 / 512  # frames a second, for all of them
 _DA_TACOS_FILE = re.compile(r"da-tacos_(\w+)_subset_metadata\.json")
 _DA_TACOS_FOLDER = re.compile(r"da-tacos_(\w+)_subset_(hpcp|crema|cens|single_files)")
+_SHS100K_RATE = 44100 / 1024 / 20  # as SHS100K2's util/hpcp.py makes its frames
+_DISCOGS_VI = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\[\s*\{[^{}]*"version_id"')
 
 
 def read_folder(folder: Path) -> pd.DataFrame | None:
@@ -27,18 +34,22 @@ def read_folder(folder: Path) -> pd.DataFrame | None:
     for subset in ("benchmark", "coveranalysis"):
         if _da_tacos_metadata(folder, subset).exists():
             return _da_tacos(folder, subset)
-    if (folder / "SHS100K-TEST").exists():
-        return _shs100k(folder / "SHS100K-TEST")
+    for lists in (folder, folder / "meta"):
+        if (lists / "SHS100K-TEST").exists():
+            return _shs100k(lists / "SHS100K-TEST")
     if "sinhala" in folder.resolve().name.lower() and not (folder / "tracks.csv").exists():
         tracks = read_audio_folder(folder)
-        return take_subset(tracks, "originals") if tracks["id"].str.contains("(?i)original").any() else tracks
+        is_the_set = "work" in tracks and (are_originals(tracks).groupby(tracks["work"]).sum() == 1).all()
+        return take_subset(tracks, "originals") if is_the_set else tracks
     return None
 
 
 def read_file(path: Path) -> pd.DataFrame | None:
-    """The tracks of a Da-TACOS metadata file or an SHS100K split; None for any other file."""
+    """The tracks of a Da-TACOS metadata file, or of a split of SHS100K or Discogs-VI; None for any other file."""
     if named := _DA_TACOS_FILE.fullmatch(path.name):
         return _da_tacos(path.absolute().parent.parent, named[1])
+    if ending(path) in (".train", ".val", ".test", ".json") and _DISCOGS_VI.match("".join(opening_lines(path))):
+        return _discogs_vi(path)
     return _shs100k(path) if re.fullmatch("SHS100K-(TRAIN|VAL|TEST)", path.name) else None
 
 
@@ -47,8 +58,7 @@ def _covers80(root: Path) -> pd.DataFrame:
     rows = [
         {"id": name, "work": name.split("/")[0], "audio": str(root.absolute() / f"{name}.mp3"), "list": str(number)}
         for number in (1, 2)
-        for line in (root / f"list{number}.list").read_text(encoding="utf-8-sig").splitlines()
-        if (name := line.strip().removesuffix(".mp3"))
+        for name in (line.removesuffix(".mp3") for line in read_lines(root / f"list{number}.list"))
     ]
     return pd.DataFrame(rows).assign(dataset="covers80")
 
@@ -86,14 +96,38 @@ def _shs100k(split: Path) -> pd.DataFrame:
         titles = _tab_separated(listing, ["set_id", "ver_id", "title", "artist"]).drop_duplicates(["set_id", "ver_id"])
         tracks = tracks.merge(titles, how="left")
     tracks = complete_shs100k(read_table(tracks, ()).cells)
-    files = {file.stem: file for file in split.absolute().parent.rglob("*") if file.suffix.lower() in AUDIO_ENDINGS}
-    return tracks.assign(audio=tracks["id"].map(files)) if files else tracks
+    home = split.absolute().parent
+    files = files_below(home.parent if home.name == "meta" else home)
+    arrays = {file.parent: file for file in files if file.suffix == ".npy"}  # 2DFM and embeddings are named alike
+    chroma = {folder for folder, file in arrays.items() if _is_chroma(file)}
+    hpcp = {file.stem: file for file in files if file.suffix == ".npy" and file.parent in chroma}
+    tracks = tracks.assign(chroma=tracks["id"].map(hpcp), chroma_rate=_SHS100K_RATE) if hpcp else tracks
+    return _with_audio(tracks, "id", files)
+
+
+def _is_chroma(file: Path) -> bool:
+    with contextlib.suppress(ValueError, OSError):
+        return len(shape := np.lib.format.open_memmap(file, mode="r").shape) == 2 and 12 in shape
+    return False
+
+
+def _discogs_vi(path: Path) -> pd.DataFrame:
+    """A light file: ``{clique: [{version_id, track_title, youtube_id}]}``."""
+    try:
+        rows = [version | {"work": clique} for clique, versions in read_json(path).items() for version in versions]
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a light file of Discogs-VI ({first_line(error)})") from error
+    tracks = pd.DataFrame(rows).drop_duplicates("version_id").assign(dataset="discogs-vi")
+    return _with_audio(tracks, "youtube_id", files_below(path.absolute().parent)) if "youtube_id" in tracks else tracks
+
+
+def _with_audio(tracks: pd.DataFrame, named_by: str, files: list[Path]) -> pd.DataFrame:
+    audio = tracks[named_by].map({file.stem: file for file in files if file.suffix.lower() in AUDIO_ENDINGS})
+    return tracks.assign(audio=audio) if audio.notna().any() else tracks
 
 
 def _tab_separated(path: Path, columns: list[str]) -> pd.DataFrame:
-    rows = [
-        line.split("\t")[: len(columns)] for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()
-    ]
+    rows = [line.split("\t")[: len(columns)] for line in read_text(path).splitlines() if line.strip()]
     if not rows or min(map(len, rows)) < len(columns):
         raise InputError(f"{path}: every line must start with {', '.join(columns)}, separated by tabs")
     return pd.DataFrame(rows, columns=columns)

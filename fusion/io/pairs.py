@@ -1,19 +1,25 @@
-"""Lists of pairs: tables under the usual column names, nested dicts, TREC runs and TREC qrels."""
+"""Lists of pairs: tables under the usual column names, wide tables, nested dicts, and TREC files."""
 
 import itertools
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coverfuse.errors import InputError, first_line, some
+from coverfuse.errors import EmptyTableError, InputError, some
+from coverfuse.features.registry import BUILT_IN
 from coverfuse.io import tables
-from coverfuse.io.schema import PAIR_ALIASES, PAIR_ROLES, SIDES, is_derived, is_feature
-from coverfuse.io.tables import Source, Table
+from coverfuse.io.documents import read_json
+from coverfuse.io.schema import PAIR_ALIASES, PAIR_ONLY, PAIR_ROLES, SIDES, is_derived, is_feature, modality_of
+from coverfuse.io.tables import Columns, Source, Table
+from coverfuse.io.text import ending
+from coverfuse.io.trec import read_trec
+from coverfuse.io.wide import OF_MATRIX, SHAPE, lengthened
 
 MOST_PAIRS = 50_000_000
 _LABEL = re.compile(r"label|relevan|^(rel|qrel|y|gt|target|grade|judge?ment|class|match|cover)$|truth|^(is|same)_")
@@ -22,13 +28,12 @@ _NO_SCORE = re.compile(
 )
 _SCORE = re.compile(r"score|sim|dist|pred|prob|cos|conf|logit|[qd]max")
 _KNOWN = {*PAIR_ROLES, *itertools.chain(*PAIR_ALIASES.values()), "distance", "similarity"}
-Columns = Mapping[str, str | Sequence[str]]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class PairTable:
-    """``cells`` has ``query``, ``candidate``, the ``scores``, and any of label, work, rank and seen_in_training."""
+    """``cells`` has both sides, the ``scores``, and any of label, work, dataset, rank and seen_in_training."""
 
     cells: pd.DataFrame
     source: str
@@ -48,7 +53,12 @@ def is_nested(source: object) -> bool:
     if not isinstance(source, Mapping) or not source or not all(isinstance(v, Mapping) for v in source.values()):
         return False
     first = next((value for inner in source.values() for value in inner.values()), 0)
-    return not isinstance(first, Mapping)
+    return np.ndim(first) == 0 and not isinstance(first, Mapping) and len(_KNOWN.intersection(source) - {"q"}) < 2  # else, a table's columns
+
+
+def is_one_run(source: object) -> bool:
+    """Whether a dict holds one run's lists, and not several runs by name."""
+    return is_nested(source) or _is_ranked(source)
 
 
 def read_pairs(
@@ -57,29 +67,35 @@ def read_pairs(
     """The pairs in a file, a DataFrame or a nested dict, whose numbers are what it ``holds``. Ids are categorical.
 
     ``columns`` says which column has a role, for names that are not the usual ones. Without ``features``,
-    columns named ``modality.feature`` are skipped where there is a ``score``.
+    the columns of our own features are skipped.
     """
-    given = _given_columns(columns or {})
-    if isinstance(source, Mapping) and is_nested(source):
-        rows = [(query, *entry) for query, listed in source.items() for entry in listed.items()]
-        source, given = pd.DataFrame(rows, columns=[*SIDES, holds]), {}
-    only = None if features or "score" in given else (lambda name: not is_feature(name))
-    table = _read_trec(source) or tables.read_table(source, _KNOWN.union(*given.values()), only=only)
+    given = tables.given_columns(columns, (*PAIR_ROLES, "dataset"))
+    table = _read_headless(source, holds)
+    if table is None:
+        only = (
+            None
+            if features or "score" in given
+            else (lambda name: modality_of(name) not in BUILT_IN or name in BUILT_IN)
+        )
+        table = tables.read_table(source, _KNOWN.union(*given.values()), only=only, whole_rows=True)
+        table = _name_roles(table, given)
+        if "candidate" not in table:
+            table = lengthened(table, holds)
+            given = {"score": [name for name in table.cells if name.endswith(OF_MATRIX)]}
     if len(table.cells) > MOST_PAIRS:
         raise InputError(f"{table.source}: more than the limit of {MOST_PAIRS:,} pairs")
-    table = _name_roles(table, given)
-    ids = [name for name in (*SIDES, "work") if name in table]
+    ids = [name for name in (*SIDES, "work", "dataset") if name in table]
     with ThreadPoolExecutor() as pool:
         tidied = pool.map(tables.as_ids, [table[name] for name in ids])
     table = table.assign(**dict(zip(ids, tidied, strict=True)))
-    table.require(*SIDES, advice="; name it with --column ROLE=NAME")
+    table.require(*SIDES, advice=f"; name it with --column ROLE=NAME. {SHAPE}")
 
     pairs = table.cells[ids]
     if "rank" in table:
         pairs["rank"] = table.numbers("rank")
     if "seen_in_training" in table:
         pairs["seen_in_training"] = table.flags("seen_in_training").fillna(False).astype(bool)
-    if (labels := _labels(table, "label" in given)) is not None:
+    if (labels := _labels(table, "label" in given and "label" in table)) is not None:
         pairs["label"] = labels
     others = [name for name in table.cells if name not in pairs]
     named = {name: table.numbers(name) for name in given.get("score", []) if name in others}
@@ -87,22 +103,41 @@ def read_pairs(
     return PairTable(pairs.assign(**scores), table.source, list(scores))
 
 
-def _given_columns(columns: Columns) -> dict[str, list[str]]:
-    if unknown := set(columns) - set(PAIR_ROLES):
-        raise InputError(f"there is no column role {some(unknown)}; choose from {', '.join(PAIR_ROLES)}")
-    listed = {role: [names] if isinstance(names, str) else names for role, names in columns.items()}
-    return {role: [tables.column_name(name) for name in names] for role, names in listed.items()}
+def _read_headless(source: Source, holds: str) -> Table | None:
+    """TREC files, ``{query: {candidate: number}}`` and ``{query: [candidate, ...]}``; None for a table."""
+    path = tables.as_path(source)
+    if path and not (path.is_file() and path.stat().st_size and ending(path) == ".json"):
+        return read_trec(path)
+    lists: Any = read_json(path) if path else source
+    name = str(path or "the lists")
+    if _is_ranked(lists):
+        lists = {query: {c: 1 if holds == "label" else n for n, c in enumerate(own, 1)} for query, own in lists.items()}
+        holds = holds if holds == "label" else "rank"
+    if not is_nested(lists):
+        return None
+    cells = {
+        "query": pd.array(list(map(str, lists)), "str").repeat(list(map(len, lists.values()))),
+        "candidate": list(itertools.chain(*lists.values())),
+        holds: list(itertools.chain(*(own.values() for own in lists.values()))),
+    }
+    if not cells[holds]:
+        raise EmptyTableError(f"{name}: it has no pairs")
+    return Table(pd.DataFrame(cells, range(1, len(cells[holds]) + 1)), name)
+
+
+def _is_ranked(source: object) -> bool:
+    """Whether it is ``{query: [candidate, ...]}``."""
+    if not isinstance(source, Mapping) or not _KNOWN.isdisjoint(set(map(tables.column_name, source)) - {"q"}):
+        return False
+    return all(isinstance(own, list) and all(isinstance(name, str) for name in own) for own in source.values())
 
 
 def _name_roles(table: Table, given: dict[str, list[str]]) -> Table:
-    cells = table.cells
-    for role, names in given.items():
-        found = [name for name in names if name in cells]
-        if not found and role not in cells:
-            raise InputError(f"{table.source}: no column {some(names)} among {some(cells.columns, 12)}")
-        if found and role not in ("score", found[0]):
-            cells = cells.drop(columns=role, errors="ignore").rename(columns={found[0]: role})
-    return table.with_cells(cells).rename_known(PAIR_ALIASES)
+    """One ``--column`` serves all of a command's tables, so a table that has the usual name may lack the user's."""
+    usual = table.rename_known(PAIR_ALIASES)
+    table.name_roles({r: names for r, names in given.items() if r in PAIR_ONLY and r not in usual}, strict=True)
+    renamed = table.name_roles({role: names for role, names in given.items() if role != "score"}, strict=False)
+    return renamed.rename_known(PAIR_ALIASES)
 
 
 def _labels(table: Table, named: bool) -> pd.Series | None:
@@ -136,32 +171,3 @@ def _scores(table: Table, names: list[str]) -> dict[str, pd.Series]:
         elif numbers.notna().any():
             log.info("%s: column %r is not taken for a score; --column score=%s would", table.source, name, name)
     return scores
-
-
-def _read_trec(source: Source) -> Table | None:
-    """A run (``query Q0 candidate rank score tag``) or qrels (``query 0 candidate label``); else None."""
-    path = tables.as_path(source)
-    if not path or not path.is_file() or path.suffix.lower() in (*tables.PARQUET, *tables.JSON_LINES, ".csv"):
-        return None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        fields = next((line.split() for line in itertools.islice(file, 30) if line.strip()), [])
-    if len(fields) not in (4, 6) or fields[1].upper() not in ("Q0", "0"):
-        return None
-    names = ["query", "", "candidate", *(["rank", "score", "tag"] if len(fields) == 6 else ["label"])]
-    try:
-        table = pd.read_csv(
-            path,
-            sep=r"\s+",
-            names=names,
-            dtype=str,
-            quoting=3,
-            keep_default_na=False,
-            na_values=[""],
-            encoding="utf-8-sig",
-        )
-    except ValueError as error:
-        raise InputError(f"{path}: not a TREC file ({first_line(error)})") from error
-    scored = table.drop(columns=["", "rank", "tag"], errors="ignore")  # trec_eval goes by the score alone
-    result = Table(scored.set_axis(range(1, len(table) + 1)), str(path))
-    result.refuse(table[names[-1]].isna(), f"a TREC line needs {len(names)} fields")
-    return result

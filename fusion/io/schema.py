@@ -15,9 +15,13 @@ class TrackColumn:
     content: bool = False
     longest: int = 2_000
 
+    @property
+    def is_one_line(self) -> bool:
+        return self.longest == TrackColumn.longest
+
 
 TRACK_COLUMNS = (
-    TrackColumn("id", aliases=("track_id", "perf_id")),
+    TrackColumn("id", aliases=("track_id", "perf_id", "version_id")),
     TrackColumn("work", aliases=("work_id", "set_id", "clique", "clique_id")),
     TrackColumn("dataset"),
     TrackColumn("role"),
@@ -27,7 +31,7 @@ TRACK_COLUMNS = (
     TrackColumn("chroma_rate", "number"),
     TrackColumn("lyrics", content=True, longest=100_000),
     TrackColumn("phonemes", content=True, longest=200_000),
-    TrackColumn("title", aliases=("perf_title",), content=True),
+    TrackColumn("title", aliases=("perf_title", "track_title"), content=True),
     TrackColumn("video_title", content=True),
     TrackColumn("artist", aliases=("performer", "perf_artist"), content=True),
     TrackColumn("channel", content=True),
@@ -40,15 +44,19 @@ CONTENT = tuple(column.name for column in TRACK_COLUMNS if column.content)
 FILES = tuple(column.name for column in TRACK_COLUMNS if column.kind == "file")  # a path, or an array in its place
 TITLES = ("title", "video_title")
 FINGERPRINT = "@fingerprint"  # of an indexed track's cells and files
-HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT)  # from modalities, so that no label can leak
+SEEN = "@seen"  # whether the lists that came with a track say that a model was trained on it
+HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT, SEEN)  # from modalities, so that no label can leak
 
 # A pair table's roles, and the names that other systems give them.
 SIDES = ("query", "candidate")
-PAIR_ROLES = (*SIDES, "label", "work", "rank", "score")
+PAIR_ONLY = (*SIDES, "label", "rank", "score")
+PAIR_ROLES = (*PAIR_ONLY, "work")
+ROLES = tuple(dict.fromkeys([*PAIR_ROLES, *(column.name for column in TRACK_COLUMNS)]))  # what --column can name
 PAIR_ALIASES = {
-    "query": "query_id queryid qid q reference reference_id reference_yt_id ref ref_id query_yt_id query_track "
+    "query": "query_id queryid qid q_id q reference reference_id reference_yt_id ref ref_id query_yt_id query_track "
     "source src id1 id_1 id_a track1 track_1 track_a song1 song_a".split(),
-    "candidate": "candidate_id candidateid cand cand_id cid doc docno docid doc_id document candidate_yt_id yt_id "
+    "candidate": "candidate_id candidateid cand cand_id cid doc docno docid doc_id document corpus_id corpusid "
+    "candidate_yt_id yt_id "
     "candidate_track target target_id dst id2 id_2 id_b track2 track_2 track_b song2 song_b reference "
     "reference_id".split(),
     "work": "work_id set_id clique clique_id group group_id query_work".split(),

@@ -24,8 +24,13 @@ def _with_queries(tracks: pd.DataFrame, queries: pd.Series) -> pd.DataFrame:
     return tracks.assign(role=np.where(queries, "query", "candidate"))
 
 
+def are_originals(tracks: pd.DataFrame) -> pd.Series:
+    """By their files' names. An "Original Mix" is no more than a mix."""
+    return tracks["id"].str.replace(r"(?i).*/|original[ _-]*mix", "", regex=True).str.contains("(?i)original")
+
+
 def _originals(tracks: pd.DataFrame) -> pd.DataFrame:
-    originals = tracks["id"].str.contains("(?i)original[^/]*$")
+    originals = are_originals(tracks)
     counts = originals.groupby(tracks["work"]).sum()
     if (counts != 1).any():
         work = counts.index[counts != 1][0]

@@ -1,14 +1,11 @@
-"""Tables as people save them: CSV with any usual separator, TSV, Parquet and JSON lines.
+"""Tables as people save them: CSV with any usual separator, TSV, Parquet, JSON and workbooks.
 
 A table that we read has lower-case column names, text for whatever a text file held, missing values for
 empty cells, and its rows' numbers in the file as its index, so that a message can name a row.
 """
 
 import csv
-import itertools
-import json
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,17 +14,23 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from coverfuse.errors import InputError, first_line, some
+from coverfuse.errors import EmptyTableError, InputError, first_line, some
+from coverfuse.io.delimited import column_name, read_delimited
+from coverfuse.io.documents import JSON, WORKBOOKS, json_table, read_json, read_workbook
+from coverfuse.io.schema import ROLES
+from coverfuse.io.text import LARGEST_FILE, ending, read_utf8
+from coverfuse.models.folders import user_path
 
-LARGEST_FILE = 8 << 30
-PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
+PARQUET = (".parquet", ".pq")
+BINARY = (*PARQUET, *WORKBOOKS)
+TABLE_ENDINGS = (*BINARY, *JSON, ".csv", ".tsv")
 FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts if a spreadsheet would run it; we write an apostrophe first
-_SEPARATORS = ",;\t|"
 _NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "t"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "n", "f"], False)
 # A path, or what it would hold: a table, a list of files, a waveform and its rate, an array or a nested dict.
 Source: TypeAlias = str | Path | pd.DataFrame | np.ndarray | Sequence[Any] | Mapping[Any, Any]
+Columns: TypeAlias = Mapping[str, str | Sequence[str]]  # by role, what the user's tables call it
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Table:
     cells: pd.DataFrame
     source: str
     separator: str = ","
+    as_written: pd.DataFrame | None = None  # under its own header, for a table whose columns are named after tracks
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
@@ -57,6 +61,17 @@ class Table:
             free = [alias for alias in (name, *others) if alias in self and alias not in renames]
             renames[free[0] if free else name] = name
         return self.with_cells(self.cells.rename(columns=renames))
+
+    def name_roles(self, given: Mapping[str, list[str]], *, strict: bool) -> "Table":
+        """Give each role to the first of the user's columns for it. Unless ``strict``, a table may have none."""
+        renames = {}
+        for role, names in given.items():
+            if found := [name for name in names if name in self]:
+                renames[found[0]] = role
+            elif strict:
+                raise InputError(f"{self.source}: no column {some(names)} among {some(self.cells.columns, 12)}")
+        displaced = [role for role in renames.values() if role in self and role not in renames]
+        return self.with_cells(self.cells.drop(columns=displaced).rename(columns=renames))
 
     def require(self, *columns: str, advice: str = "") -> None:
         """Every one of these columns must be there, with no empty cell."""
@@ -85,32 +100,38 @@ class Table:
 
 def as_path(source: object) -> Path | None:
     """The source's path, or None if it was given in memory."""
-    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    return user_path(source) if isinstance(source, str | os.PathLike) else None
 
 
-def column_name(name: object) -> str:
-    return re.sub(r"\s+", "_", str(name).strip().lower())
+def given_columns(columns: Columns | None, roles: Collection[str]) -> dict[str, list[str]]:
+    """The user's names for those of these roles that they named."""
+    if unknown := set(columns or ()) - set(ROLES):
+        raise InputError(f"there is no column role {some(unknown)}; choose from {', '.join(ROLES)}")
+    listed = {role: [names] if isinstance(names, str) else names for role, names in (columns or {}).items()}
+    return {role: list(map(column_name, names)) for role, names in listed.items() if role in roles}
 
 
-def read_table(source: Source, known: Collection[str], *, only: Callable[[str], bool] | None = None) -> Table:
+def read_table(
+    source: Source, known: Collection[str], *, only: Callable[[str], bool] | None = None, whole_rows: bool = False
+) -> Table:
     """Read a file, or tidy a DataFrame. The header is the line with the most ``known`` column names.
 
-    ``only`` picks columns by name, to save time on a wide file.
+    ``only`` picks columns by name, to save time on a wide file. With ``whole_rows``, no row may stop short.
     """
     if path := as_path(source):
-        name, (table, separator) = str(source), _read_file(path, known, only)
+        name, (written, separator) = str(source), _read_file(path, known, only, whole_rows)
     else:
-        name, table, separator = "the table", _numbered(_as_frame(source)), ","
-    names = pd.Index([column_name(column) for column in table.columns])
+        name, written, separator = "the table", _numbered(_as_frame(source)), ","
+    names = pd.Index([column_name(column) for column in written.columns], dtype="str")
     named = (names != "") & ~names.str.startswith("unnamed:")
     if names[named].has_duplicates:
         raise InputError(f"{name}: more than one column is called {some(names[named & names.duplicated()])}")
-    table = table.set_axis(names, axis=1).loc[:, named & (names.map(only) if only else True)]
+    table = written.set_axis(names, axis=1).loc[:, named & (names.map(only) if only and len(names) else True)]
     if not any(table[name].notna().all() for name in table):
         table = table.dropna(how="all")
     if table.empty:
-        raise InputError(f"{name}: it has no rows")
-    return Table(table, name, separator)
+        raise EmptyTableError(f"{name}: it has no rows")
+    return Table(table, name, separator, written)
 
 
 def _as_frame(source: Any) -> pd.DataFrame:
@@ -126,72 +147,27 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(range(1, len(table) + 1))
 
 
-def _read_file(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> tuple[pd.DataFrame, str]:
+def _read_file(
+    path: Path, known: Collection[str], only: Callable[[str], bool] | None, whole_rows: bool
+) -> tuple[pd.DataFrame, str]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if not path.stat().st_size:
-        raise InputError(f"{path}: the file is empty")
+        raise EmptyTableError(f"{path}: the file is empty")
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(f"{path}: larger than the limit of {LARGEST_FILE >> 30} GB for a table")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path}: workbooks are not read; save the sheet as CSV UTF-8")
     try:
-        if path.suffix.lower() in PARQUET:
+        if ending(path) in PARQUET:
             return _numbered(pd.read_parquet(path)), ","
-        if path.suffix.lower() in JSON_LINES:
-            return _read_json_lines(path), ","
-        return _read_text(path, known, only)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from error
+        if ending(path) in WORKBOOKS:
+            return read_workbook(path, known), ","
+        if ending(path) in JSON:
+            return json_table(read_json(path), str(path), known), ","
+        return read_delimited(read_utf8(path) or b"\n", str(path), known, only, whole_rows=whole_rows)
     except InputError:
         raise
     except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: {first_line(error).removeprefix('Error tokenizing data. C error: ')}") from error
-
-
-def _read_json_lines(path: Path) -> pd.DataFrame:
-    records = {}
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                if line.strip():
-                    records[number] = dict(json.loads(line, parse_int=str))  # as text, an id stays whole
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{path}, line {number}: not one JSON object ({first_line(error)})") from error
-    return pd.DataFrame(list(records.values()), index=list(records))
-
-
-def _read_text(path: Path, known: Collection[str], only: Callable[[str], bool] | None) -> tuple[pd.DataFrame, str]:
-    with path.open(encoding="utf-8-sig") as file:
-        opening = [line[:10000] for line in itertools.islice(file, 30)] or [""]
-    headers = [
-        (
-            row,
-            separator,
-            [column_name(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])],
-        )
-        for row, line in enumerate(opening)
-        for separator in _SEPARATORS
-    ]
-    row, separator, names = max(headers, key=lambda h: (len(set(known) & set(h[2])), len(h[2]) > 1, -h[0], len(h[2])))
-    table = pd.read_csv(
-        path,
-        sep=separator,
-        header=None,
-        skiprows=row,
-        usecols=(only and [place for place, name in enumerate(names) if only(name)]) or None,
-        dtype=str,
-        keep_default_na=False,
-        na_values=[""],
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        encoding="utf-8-sig",
-    )
-    header = table.iloc[0].fillna("")
-    table = table.iloc[1:].set_axis(header.tolist(), axis=1).set_axis(range(row + 2, row + len(table) + 1))
-    table = table[(table.iloc[:, 0] != header.iloc[0]) | (table.iloc[:, -1] != header.iloc[-1])]  # joined files
-    table = table[~table.iloc[:, 0].isin(["```"])]  # pasted from Markdown
-    return table, separator
+        raise InputError(f"{path}: {first_line(error)}") from error
 
 
 def as_text(values: pd.Series) -> pd.Series:

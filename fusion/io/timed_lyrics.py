@@ -9,7 +9,9 @@ import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.io.audio_folders import AUDIO_ENDINGS
+from coverfuse.io.folders import files_below
 from coverfuse.io.tables import Source, Table, as_path, as_text, parse_numbers, read_table
+from coverfuse.io.text import read_text
 
 TALK = "[speech]"  # starts the text of a line that is talked and not sung. Its words may follow.
 _ALIASES = {
@@ -87,7 +89,7 @@ def _jamendo(songs: Table, folder: Path) -> pd.DataFrame:
 
 
 def _lrc_folder(folder: Path) -> pd.DataFrame:
-    files = sorted(folder.rglob("[!.]*"))
+    files = files_below(folder)
     audio = {file.with_suffix(""): file for file in files if file.suffix.lower() in AUDIO_ENDINGS}
     lyrics = [file for file in files if file.suffix.lower() == ".lrc"]
     if not lyrics:
@@ -98,22 +100,19 @@ def _lrc_folder(folder: Path) -> pd.DataFrame:
 
 
 def _read_lrc(path: Path) -> pd.DataFrame:
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from error
+    """Of several lines at one time, the first is what is sung, and the others translate it."""
+    content = read_text(path)
     tags = {name.lower(): value.strip() for name, value in re.findall(r"\[([A-Za-z]+):(.*?)\]", content)}
     early = float(tags["offset"]) / 1000 if re.fullmatch(r"[+-]?\d+", tags.get("offset", "")) else 0
-    timed = sorted(
-        (
-            max(0, 60 * int(minutes) + float(re.sub("[,:]", ".", seconds)) - early),
-            re.sub(r"\[.*?\]|<.*?>", "", line).strip(),
-        )
-        for line in content.splitlines()
-        for minutes, seconds in _STAMP.findall(line)
-    )
+    timed: dict[float, str] = {}
+    for line in content.splitlines():
+        text = " ".join(re.sub(r"\[.*?\]|<.*?>", "", line).split())
+        opening = re.match(r"(\s*\[.*?\])*", line)  # a later time is a word's
+        for minutes, seconds in _STAMP.findall(opening[0] if opening else ""):
+            start = max(0, 60 * int(minutes) + float(re.sub("[,:]", ".", seconds)) - early)
+            timed[start] = timed.get(start) or text
     if not timed:
         raise InputError(f"{path}: no line starts with a time such as [01:23.45]")
-    lines = pd.DataFrame(timed, columns=["start", "text"])
+    lines = pd.DataFrame(sorted(timed.items()), columns=["start", "text"])
     lines["end"] = np.fmin(lines["start"].shift(-1), lines["start"] + _LONGEST_LRC_LINE)
     return lines[lines["end"] > lines["start"]].assign(language=tags.get("la") or tags.get("lang"))

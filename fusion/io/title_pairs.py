@@ -3,7 +3,9 @@
 import pandas as pd
 
 from coverfuse.errors import InputError
-from coverfuse.io.tables import Source, as_path, as_text, read_table
+from coverfuse.io.datasets import read_file
+from coverfuse.io.tables import TABLE_ENDINGS, Source, as_path, as_text, read_table
+from coverfuse.io.text import ending
 
 FIELDS = ("title", "artist", "video_title", "channel", "description")
 _KNOWN = {"label", *(f"{side}_{field}" for side in ("query", "candidate") for field in FIELDS)}
@@ -12,9 +14,7 @@ _KNOWN = {"label", *(f"{side}_{field}" for side in ("query", "candidate") for fi
 def read_title_pairs(source: Source) -> pd.DataFrame | None:
     """The pairs, with every field as a column and ``label`` true or false; None if the source is not such a table."""
     path = as_path(source)
-    if not (
-        path.suffix.lower() in (".csv", ".tsv", ".parquet", ".jsonl") if path else isinstance(source, pd.DataFrame)
-    ):
+    if not (ending(path) in TABLE_ENDINGS and read_file(path) is None if path else isinstance(source, pd.DataFrame)):
         return None
     table = read_table(source, {*_KNOWN, "id", "work", "title"})
     if not table.cells.columns.str.startswith(("query_", "candidate_")).any():

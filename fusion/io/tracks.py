@@ -1,5 +1,6 @@
 """The tracks table, from a table, audio files or waveforms, a known data set or an index."""
 
+import logging
 import os
 from collections.abc import Mapping
 from numbers import Real
@@ -9,27 +10,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverfuse.errors import InputError
+from coverfuse.errors import InputError, some
 from coverfuse.io import datasets
 from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_files, read_audio_folder
+from coverfuse.io.folders import as_it_is_spelt
 from coverfuse.io.index_folder import is_index, read_index
 from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT, TRACK_COLUMNS
 from coverfuse.io.subsets import take_subset
-from coverfuse.io.tables import Source, Table, as_path, as_text, read_table
+from coverfuse.io.tables import Columns, Source, Table, as_path, as_text, given_columns, read_table
+from coverfuse.models.folders import user_path
 
 MOST_TRACKS = 5_000_000
 _ALIASES = {column.name: column.aliases for column in TRACK_COLUMNS}
 _KNOWN = {"ver_id", *_ALIASES, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 _ROLES = {"query": "query", "original": "query", "candidate": "candidate", "cover": "candidate", "both": None}
+log = logging.getLogger(__name__)
 
 
-def load_tracks(source: Source, *, subset: str | None = None) -> pd.DataFrame:
+def load_tracks(source: Source, *, subset: str | None = None, columns: Columns | None = None) -> pd.DataFrame:
     """Read and check a table of tracks. Every function that takes tracks does this itself.
 
     Args:
         source: A DataFrame or a table file; an audio file, a folder or a list of them; a waveform as
             ``(samples, rate)``, a list of those or a dict by id; a known data set's folder; or an index.
         subset: A protocol, such as "lists" or "vocal".
+        columns: Which column has which role, where its name is not a usual one, such as ``{"id": "msd_id"}``.
 
     Returns:
         A row for each track, under our column names and with absolute paths.
@@ -37,16 +42,27 @@ def load_tracks(source: Source, *, subset: str | None = None) -> pd.DataFrame:
     Example:
         >>> tracks = coverfuse.load_tracks("demo/tracks.csv")
     """
-    if path := as_path(source):
-        tracks = _check(_read(path), path.absolute() if path.is_dir() else path.absolute().parent)
-        if "dataset" not in tracks:  # work ids mean something only within a data set
-            tracks["dataset"] = (path.resolve() if path.is_dir() else path.resolve().parent).name
-    else:
-        tracks = _check(read_table(_in_memory(source), _KNOWN), Path.cwd())
+    return read_source(source, subset=subset, columns=columns, strict=True)
+
+
+def read_source(source: Source, *, subset: str | None = None, columns: Columns | None, strict: bool) -> pd.DataFrame:
+    """``load_tracks``. Unless ``strict``, the ``columns`` may be meant for another of the command's tables."""
+    path, given = as_path(source), given_columns(columns, _ALIASES)
+    known = _KNOWN.union(*given.values())
+    table, is_users = _read(path, known) if path else (read_table(_in_memory(source), known), True)
+    if is_users:
+        table = _name_roles(table, given, strict=strict)
+    folder = Path.cwd() if not path else path.absolute() if path.is_dir() else path.absolute().parent
+    tracks = _check(table.rename_known(_ALIASES), folder)
+    if "dataset" in tracks and "work" in tracks and not is_index(path):
+        tracks["work"] = _works_apart(tracks)
+    if path and "dataset" not in tracks:  # work ids mean something only within a data set
+        tracks["dataset"] = (path.resolve() if path.is_dir() else path.resolve().parent).name
     return (take_subset(tracks, subset) if subset else tracks).reset_index(drop=True)
 
 
-def _read(path: Path) -> Table:
+def _read(path: Path, known: set[str]) -> tuple[Table, bool]:
+    """The table, and whether its columns are the user's."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_index(path):
@@ -54,14 +70,32 @@ def _read(path: Path) -> Table:
     elif path.is_dir():
         found = datasets.read_folder(path)
         if found is None and (path / "tracks.csv").exists():
-            return read_table(path / "tracks.csv", _KNOWN)
+            return read_table(path / "tracks.csv", known), True
         found = read_audio_folder(path) if found is None else found
     elif path.suffix.lower() in AUDIO_ENDINGS:
         found = read_audio_files([path], path.parent)
     elif (found := datasets.read_file(path)) is None:
-        table = read_table(path, _KNOWN)
-        return table.with_cells(datasets.complete_shs100k(table.cells))
-    return Table(read_table(found, _KNOWN).cells, str(path))
+        return read_table(path, known), True
+    return Table(read_table(found, _KNOWN).cells, str(path)), False
+
+
+def _name_roles(table: Table, given: dict[str, list[str]], *, strict: bool) -> Table:
+    shared = {role: given.pop(role) for role in ("work", "dataset") if role in given}  # lists of pairs have them too
+    if strict and (absent := [names for names in shared.values() if not any(name in table for name in names)]):
+        log.warning("%s has no column %s, so --column does not apply to it", table.source, some(absent[0]))
+    table.name_roles(given, strict=strict)
+    table = table.name_roles(given | shared, strict=False)
+    table = table.with_cells(datasets.complete_shs100k(table.cells)).rename_known(_ALIASES)
+    for name in (c.name for c in TRACK_COLUMNS if c.is_one_line and c.name in table and table[c.name].dtype == "str"):
+        holds_a_row = table[name].str.contains(f"[\r\n].*[{table.separator}]")
+        table.refuse(holds_a_row, "runs over several lines: is a quote left open?", name)
+    return table
+
+
+def _works_apart(tracks: pd.DataFrame) -> pd.Series:
+    """A work's id that several data sets use becomes ``dataset/work``."""
+    shared = tracks.groupby("work")["dataset"].transform("nunique") > 1
+    return tracks["work"].mask(shared & tracks["dataset"].notna(), tracks["dataset"] + "/" + tracks["work"])
 
 
 def _in_memory(source: Any) -> Any:
@@ -75,7 +109,7 @@ def _in_memory(source: Any) -> Any:
     else:
         items = [source] if _is_waveform(source) else list(source)
         if items and all(map(as_path, items)):
-            files = list(dict.fromkeys(Path(item).expanduser().absolute() for item in items))
+            files = list(dict.fromkeys(user_path(item).absolute() for item in items))
             return read_audio_files(files, Path(os.path.commonpath([file.parent for file in files])), works=False)
         recordings, source = dict(enumerate(items, 1)), items
     if all(as_path(item) or _is_waveform(item) for item in recordings.values()):
@@ -91,7 +125,7 @@ def _is_waveform(value: object) -> bool:
 def _check(table: Table, folder: Path) -> pd.DataFrame:
     if len(table.cells) > MOST_TRACKS:
         raise InputError(f"{table.source}: more than the limit of {MOST_TRACKS:,} tracks")
-    table = _check_ids(_check_text(table.rename_known(_ALIASES)))
+    table = _check_ids(_check_text(table))
     for column in table.cells.columns.intersection(FILES):
         sources = [_file_or_array(value, folder) for value in table[column]]
         table = table.assign(**{column: pd.Series(sources, table.cells.index, object)})
@@ -125,13 +159,11 @@ def _check_text(table: Table) -> Table:
 
 
 def _check_ids(table: Table) -> Table:
-    table.require("id")
+    table.require("id", advice="; name it with --column id=NAME")
     empty = table.cells.filter(["work", *CONTENT]).isna().all(axis=1)
     total = empty & (table["id"].str.lower() == "total")  # a spreadsheet's last row
     table = table.with_cells(table.cells[~total])
     table.refuse(table["id"].duplicated(), "is there twice", "id")
-    for column in table.cells.columns.intersection(["id", "work", "title"]):
-        table.refuse(table[column].str.contains("\n"), "runs over several lines: is a quote left open?", column)
     return table
 
 
@@ -168,4 +200,4 @@ def _file_or_array(value: Any, folder: Path) -> Any:
         return None if not len(value) else np.array(list(value)) if nested else value
     if pd.isna(value) or not str(value).strip():
         return None
-    return str(folder / Path(str(value).strip().replace("\\", "/")).expanduser())
+    return str(as_it_is_spelt(folder / user_path(str(value).strip().replace("\\", "/"))))

@@ -1,6 +1,7 @@
 """Writing runs and tables. The format follows the file's ending."""
 
-from collections.abc import Callable, Collection
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,27 +10,44 @@ import pyarrow as pa
 import pyarrow.csv
 
 from coverfuse.errors import InputError
-from coverfuse.eval.presentation import readable
 from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import FORMULA, as_path
+from coverfuse.models.folders import CARD, user_path
 
 Writer = Callable[[pd.DataFrame, Path], object]
+_READ_FROM_FOLDERS = ("tracks.csv", CARD)
+_MOST_PATHS = 1000  # a longer list holds data or audio files, which no output can be
+log = logging.getLogger(__name__)
 
 
-def check_output(path: str | Path | None, endings: Collection[str], *inputs: object) -> None:
-    """Refuse, before the work starts, an output that cannot be written or would overwrite an input."""
+def check_output(path: str | Path | None, endings: Collection[str], arguments: Mapping[str, object]) -> None:
+    """Refuse, before the work starts, an output that cannot be written, or would change a command's ``arguments``."""
     if path is None:
         return
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.suffix.lower() not in endings or path.is_dir():
         raise InputError(f"{path}: the output must be a file ending in one of {', '.join(endings)}")
-    if any(source and source.resolve() == path.resolve() for source in map(as_path, inputs)):
-        raise InputError(f"{path} is also an input: choose another output")
+    for source in _paths_in([value for name, value in arguments.items() if name != "output"]):
+        if source.is_file() and path.exists() and source.samefile(path):
+            raise InputError(f"{path} is also an input: choose another output")
+        if source.is_dir() and any(path.resolve() == (source / name).resolve() for name in _READ_FROM_FOLDERS):
+            raise InputError(f"{path} would change what {source} holds, which is an input: choose another output")
+    is_metadata = path.exists() and path.parent.name == "da-tacos_metadata"
+    if is_metadata or (path.name in (CARD, "README.md") and path.with_name(CARD).exists()):
+        raise InputError(f"{path} belongs to a model or a data set: choose another output")
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if path := as_path(value):
+        yield path
+    elif isinstance(value, Mapping | list | tuple) and len(value) < _MOST_PATHS:
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(part)
 
 
 def write(table: pd.DataFrame, path: str | Path | None, endings: dict[str, Writer]) -> None:
     if path is not None:
-        with replacing(Path(path).expanduser()) as temporary:
+        with replacing(user_path(path)) as temporary:
             endings[temporary.suffix.lower()](table, temporary)
 
 
@@ -41,16 +59,29 @@ def _delimited(table: pd.DataFrame, path: Path) -> None:
     pyarrow.csv.write_csv(pa.Table.from_pandas(table.assign(**guarded), preserve_index=False), path, options)
 
 
+def _warn_of_lost_marks(run: pd.DataFrame, form: str) -> None:
+    if "seen_in_training" in run and (seen := run.loc[run["seen_in_training"], "query"].nunique()):
+        log.warning(
+            "a %s file cannot mark the %d queries that were seen in training, so figures on it would be inflated; "
+            "write .csv or .parquet to keep seen_in_training",
+            *(form, seen),
+        )
+
+
 def _trec(run: pd.DataFrame, path: Path) -> None:
+    _warn_of_lost_marks(run, "TREC")
     for ids in (run["query"], run["candidate"]):
-        if (spaced := ids.str.contains(r"\s")).any():
-            raise InputError(f"TREC files cannot hold an id with a space, such as {ids[spaced].iloc[0]!r}: use .csv")
+        if (spaced := ids.str.contains(r"\s|^#")).any():
+            raise InputError(
+                f"TREC files cannot hold an id with a space or a leading #, such as {ids[spaced].iloc[0]!r}: use .csv"
+            )
     lines = run["query"] + " Q0 " + run["candidate"] + " " + run["rank"].astype(str) + " " + run["score"].astype(str)
     path.write_text((lines + " coverfuse\n").str.cat(), encoding="utf-8")
 
 
 def _mirex(run: pd.DataFrame, path: Path) -> None:
     """Distances are the best score less each score. A pair that the run lacks is the most distant."""
+    _warn_of_lost_marks(run, "MIREX")
     codes, names = pd.factorize(pd.concat([run["query"], run["candidate"]]), sort=True)
     queries, candidates = np.split(codes, 2)
     distances = 1 + run["score"].max() - run["score"].to_numpy(float)
@@ -58,33 +89,24 @@ def _mirex(run: pd.DataFrame, path: Path) -> None:
         file.write("coverfuse\n")
         file.writelines(f"{index}\t{name}\n" for index, name in enumerate(names, 1))
         file.write("\t".join(["Q/R", *map(str, range(1, len(names) + 1))]) + "\n")
-        farthest = distances.max() + 1
+        farthest = distances.max(initial=0) + 1
         for query, pairs in pd.Series(queries).groupby(queries).indices.items():
             row = np.full(len(names), farthest)
             row[query], row[candidates[pairs]] = 0, distances[pairs]
-            file.write("\t".join([str(query + 1), *map("{:.9g}".format, row)]) + "\n")
-
-
-def _markdown(table: pd.DataFrame, path: Path) -> None:
-    cells = readable(table).replace(r"([\\`*_\[\]<>|])", r"\\\1", regex=True)
-    path.write_text(cells.to_markdown(index=False, disable_numparse=True) + "\n", encoding="utf-8")
+            file.write("\t".join([str(query + 1), *map("{:.15g}".format, row)]) + "\n")
 
 
 def json_lines(table: pd.DataFrame) -> str:
     return str(table.to_json(orient="records", lines=True, force_ascii=False, double_precision=15))
 
 
-_DATA: dict[str, Writer] = {
+TABLES: dict[str, Writer] = {
     ".csv": _delimited,
     ".tsv": _delimited,
     ".parquet": lambda table, path: table.to_parquet(path, index=False),
     ".jsonl": lambda table, path: path.write_text(json_lines(table), encoding="utf-8"),
+    ".json": lambda table, path: table.to_json(
+        path, orient="records", indent=1, force_ascii=False, double_precision=15
+    ),
 }
-TRACKS = _DATA
-RUNS: dict[str, Writer] = {**_DATA, ".trec": _trec, ".run": _trec, ".mirex": _mirex}
-REPORTS: dict[str, Writer] = {
-    **_DATA,
-    ".json": lambda table, path: table.to_json(path, orient="records", indent=1, force_ascii=False),
-    ".md": _markdown,
-    ".tex": lambda table, path: readable(table).to_latex(path, index=False, escape=True),
-}
+RUNS: dict[str, Writer] = {**TABLES, ".trec": _trec, ".run": _trec, ".mirex": _mirex}

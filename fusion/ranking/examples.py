@@ -22,13 +22,14 @@ class Examples:
     relevant: np.ndarray
     works: pd.Categorical  # of the query
     candidate_works: np.ndarray  # codes in the same categories; -1 if unknown
+    seed: int = 0  # of the splits
 
     def split(self, folds: int, salt: str = "") -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the rows to train on and the rows to test. Training never sees a test work at all."""
         taught = np.unique(self.works.codes[self.relevant])
         if len(taught) < 2:
             raise InputError(f"training needs covers of at least 2 works, and there are {len(taught)}")
-        names, folds = self.works.categories, min(folds, len(taught))
+        names, folds, salt = self.works.categories, min(folds, len(taught)), f"{salt}{self.seed or ''}"
         fold_of = np.append(assign_folds(names, folds, salt=salt), -1)
         fold_of[taught] = assign_folds(names[taught], folds, salt=salt)  # so that every fold has covers
         ours, theirs = fold_of[self.works.codes], np.where(self.relevant, -1, fold_of[self.candidate_works])
@@ -37,9 +38,8 @@ class Examples:
         ]
 
     def take(self, rows: np.ndarray) -> "Examples":
-        return Examples(
-            self.table.iloc[rows], self.queries[rows], self.relevant[rows], self.works[rows], self.candidate_works[rows]
-        )
+        known = (self.queries, self.relevant, self.works, self.candidate_works)
+        return Examples(self.table.iloc[rows], *(own[rows] for own in known), self.seed)  # type: ignore[call-arg, arg-type]
 
     def hardest(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Of these rows, each query's covers and its best-scored other candidates, if it has both."""

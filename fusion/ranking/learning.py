@@ -4,6 +4,7 @@ Starting the trees from the weighted evidence keeps them safe on small data. It 
 the training data lacked, by way of their modality's summary.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ import pandas as pd
 
 from coverfuse.errors import InputError
 from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.resources import Workers
 from coverfuse.io.schema import (
     derived_column,
     features_of,
@@ -26,6 +28,7 @@ from coverfuse.models.lambdamart import Lists, TreeSettings, fit_weights, grow_t
 from coverfuse.ranking.calibration import NO_EVIDENCE
 from coverfuse.ranking.evidence import evidence, is_judged
 from coverfuse.ranking.examples import Examples
+from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 
 if TYPE_CHECKING:
     import lightgbm
@@ -84,6 +87,10 @@ class Fusion:
         )
 
 
+def hardest_examples(examples: Examples, modalities: Sequence[str]) -> Examples:
+    return examples.take(examples.hardest(np.arange(len(examples.table)), evidence(examples.table, modalities).sum(1)))
+
+
 def learn(examples: Examples, modalities: Sequence[str], settings: TreeSettings) -> Fusion:
     """Fit a fusion of these modalities to examples that ``hardest`` chose."""
     if not len(examples.table):
@@ -109,20 +116,36 @@ def learn_plain(examples: Examples, modalities: Sequence[str], settings: TreeSet
     return Fusion({}, inputs, _stop_early_and_refit(examples, lists_of, settings))
 
 
+Learner = Callable[[Examples, Sequence[str], TreeSettings], Fusion]
+
+
 def cross_validate(
-    examples: Examples,
-    modalities: Sequence[str],
-    settings: TreeSettings,
-    folds: int,
-    learner: Callable[[Examples, Sequence[str], TreeSettings], Fusion] = learn,
+    examples: Examples, modalities: Sequence[str], settings: TreeSettings, folds: int, learner: Learner = learn
 ) -> np.ndarray:
     """Every pair's score from a fusion that was trained without the query's work."""
-    examples = replace(examples, table=examples.table[[c for c in examples.table if _is_within(c, modalities)]])
-    untrained, scores = evidence(examples.table, modalities).sum(1), np.empty(len(examples.table))
-    for training, test in examples.split(folds):
-        hardest = examples.take(examples.hardest(training, untrained))
-        fusion = learner(hardest, modalities, settings)
-        scores[test] = fusion.scores(examples.table.iloc[test])
+    return cross_validate_all(examples, [(modalities, learner)], settings, folds, Threads(1))[0]
+
+
+def cross_validate_all(
+    examples: Examples,
+    jobs: Sequence[tuple[Sequence[str], Learner]],
+    settings: TreeSettings,
+    folds: int,
+    workers: Workers,
+) -> np.ndarray:
+    """``cross_validate`` for each job's modalities and learner. One fold of one job is a task, so none is long."""
+    splits, scores = examples.split(folds), np.empty((len(jobs), len(examples.table)))
+    tables = [examples.table[[c for c in examples.table if _is_within(c, modalities)]] for modalities, _ in jobs]
+    untrained = [evidence(table, modalities).sum(1) for table, (modalities, _) in zip(tables, jobs, strict=True)]
+
+    def validate(task: tuple[int, tuple[np.ndarray, np.ndarray]]) -> None:
+        job, (training, test) = task
+        (modalities, learner), own = jobs[job], replace(examples, table=tables[job])
+        fusion = learner(own.take(own.hardest(training, untrained[job])), modalities, settings)
+        scores[job, test] = fusion.scores(own.table.iloc[test])
+
+    with ONE_BLAS_THREAD:
+        list(workers.map(validate, list(itertools.product(range(len(jobs)), splits)), "training"))
     return scores
 
 
@@ -142,7 +165,7 @@ def _with_blanks(examples: Examples, start: Fusion) -> Lists:
     LightGBM reads NaN as 0 in an input that never had one, which would score an instrumental as a mismatch. In the
     copy, several queries share a list, so that a score means the same for any query and can become a probability.
     """
-    generator, names = np.random.default_rng(0), list(start.weights)
+    generator, names = np.random.default_rng(examples.seed), list(start.weights)
     lists = examples.lists(_matrix(examples.table, start.inputs), np.zeros(0))
     blank = np.repeat(generator.random((len(lists.sizes), len(names))) < 0.3, lists.sizes, axis=0)
     blank[blank.all(1)] = False

@@ -12,22 +12,27 @@ from sklearn.base import BaseEstimator
 
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.migration import manifest_of_format_1
+from coverfuse.data.pairs import Pairs
+from coverfuse.data.provenance import Record, merge_records, scores_record, training_record
 from coverfuse.errors import InputError, first_line, some
 from coverfuse.eval.metrics import score_queries
 from coverfuse.features.arrays import digest
 from coverfuse.features.registry import BUILT_IN, find_modality
 from coverfuse.io.atomic import writing_model
 from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, modality_of
-from coverfuse.models.folders import read_card, write_card
+from coverfuse.io.tables import as_text
+from coverfuse.models.folders import read_card, user_path, write_card
 from coverfuse.models.lambdamart import TreeSettings, read_trees
 from coverfuse.ranking.calibration import Calibration, Calibrations, probabilities, query_kinds
-from coverfuse.ranking.evidence import evidence, untrained_log_ratios
+from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.examples import Examples
-from coverfuse.ranking.learning import Fusion, cross_validate, learn
+from coverfuse.ranking.importance import feature_importances
+from coverfuse.ranking.learning import Fusion, cross_validate, hardest_examples, learn
 from coverfuse.ranking.normalisation import normalised_by_lists
 from coverfuse.ranking.summary import with_summaries
 
 _TREES = "trees.txt"
+_FORMAT_1_WAY = ["cosine:maxmean"]  # how it compared all embeddings
 _SEARCHED = list(itertools.product((3, 7, 15), (0.05, 0.2)))  # leaves and learning rate
 
 
@@ -41,15 +46,19 @@ class Ranker(BaseEstimator):
         measure: What early stopping and the search watch: "map" or "ndcg".
         search: Whether to choose ``leaves`` and ``learning_rate`` by cross-validation.
         folds: The groups of works in that cross-validation.
+        seed: Of the folds and of the trees' sampling.
 
     Attributes:
         report_: After ``train``, how it compares with simpler methods on held-out works.
+        feature_importances_: By feature, its share of how far the scores move when one is shuffled.
 
     Example:
         >>> table = coverfuse.score("demo/tracks.csv")
         >>> ranker = coverfuse.Ranker().fit(table, table["cover"], groups=table["work"])
         >>> ranker.predict(table)
     """
+
+    trained_on_: Record
 
     def __init__(
         self,
@@ -60,9 +69,10 @@ class Ranker(BaseEstimator):
         measure: str = "map",
         search: bool = False,
         folds: int = 5,
+        seed: int = 0,
     ):
         self.trees, self.leaves, self.learning_rate = trees, leaves, learning_rate
-        self.measure, self.search, self.folds = measure, search, folds
+        self.measure, self.search, self.folds, self.seed = measure, search, folds, seed
 
     def fit(self, X: pd.DataFrame, y: ArrayLike, groups: ArrayLike | None = None) -> "Ranker":
         """Learn from the pairs ``X``, with ``y`` true for covers. ``groups`` is the query's work, or the query."""
@@ -77,15 +87,17 @@ class Ranker(BaseEstimator):
         order = np.lexsort((np.random.default_rng(0).random(len(table)), queries))
         grouped = pd.Categorical(works)
         theirs = grouped.categories.get_indexer(table["candidate"].map(of_track))
-        examples = Examples(table, queries, np.asarray(y, bool), grouped, theirs)
-        return self.fit_examples(examples.take(order), manifest)
+        examples = Examples(table, queries, np.asarray(y, bool), grouped, theirs, self.seed)
+        self.fit_examples(examples.take(order), manifest)
+        self.trained_on_ = _record_of(X, examples.relevant, None if groups is None else works.to_numpy())
+        return self
 
     def fit_examples(self, examples: Examples, manifest: Manifest, size: int = 0) -> "Ranker":
         """``fit``, for a study's ``examples``, scored as the ``manifest`` says in a catalogue of ``size``."""
         if self.measure not in ("map", "ndcg") or self.folds < 2:
             raise InputError("the measure must be map or ndcg, and there must be at least 2 folds")
         modalities, covers = modalities_of(examples.table), np.bincount(examples.queries, examples.relevant).astype(int)
-        given = TreeSettings(self.trees, self.leaves, self.learning_rate, self.measure)
+        given = TreeSettings(self.trees, self.leaves, self.learning_rate, self.measure, self.seed)
         tried = [given, *(replace(given, leaves=a, learning_rate=b) for a, b in (_SEARCHED if self.search else []))]
         held_out = {settings: cross_validate(examples, modalities, settings, self.folds) for settings in tried}
         metrics = {s: score_queries(examples.queries, held_out[s], examples.relevant, covers) for s in tried}
@@ -97,12 +109,14 @@ class Ranker(BaseEstimator):
             examples.relevant,
             examples.share(size),
         )
-        hardest = examples.hardest(np.arange(len(examples.table)), evidence(examples.table, modalities).sum(1))
-        self.fusion_ = learn(examples.take(hardest), modalities, self.settings_)
+        hardest = hardest_examples(examples, modalities)
+        self.fusion_ = learn(hardest, modalities, self.settings_)
         self.features_ = features_of(examples.table)
+        self.feature_importances_ = feature_importances(self.fusion_, hardest.table, manifest.features)
         self.manifest_ = manifest
+        self.comparisons_: dict[str, list[str]] = {}  # of outside embeddings, by system
         self.signs_: dict[str, int] = {}  # of outside scores: -1 for a distance
-        self.trained_on_: dict[str, Any] = {}
+        self.trained_on_ = {}
         self.report_ = pd.DataFrame()
         return self
 
@@ -143,7 +157,7 @@ class Ranker(BaseEstimator):
     def save(self, folder: str | Path) -> None:
         """Write it into ``folder``, in place of the ranker that is there."""
         trees = self.fusion_.trees.model_to_string() if self.fusion_.trees else ""
-        with writing_model(Path(folder).expanduser(), "ranker") as staging:
+        with writing_model(user_path(folder), "ranker") as staging:
             (staging / _TREES).write_bytes(trees.encode())
             write_card(
                 staging,
@@ -160,6 +174,8 @@ class Ranker(BaseEstimator):
                 calibration=asdict(self.calibration_),
                 manifest=self.manifest_.to_json(),
                 signs=self.signs_,
+                comparisons=self.comparisons_,
+                importances=self.feature_importances_.to_dict(),
                 report=self.report_.astype(object).where(self.report_.notna(), None).to_dict("records"),
                 trained_on=self.trained_on_,
             )
@@ -167,7 +183,7 @@ class Ranker(BaseEstimator):
     @classmethod
     def load(cls, folder: str | Path) -> "Ranker":
         """The ranker that this or an earlier release saved in ``folder``."""
-        folder = Path(folder).expanduser()
+        folder = user_path(folder)
         card = read_card(folder, "ranker")
         try:
             trees = Path(folder, _TREES).read_text(encoding="utf-8")
@@ -190,6 +206,8 @@ class Ranker(BaseEstimator):
             )
             ranker.features_, ranker.signs_, ranker.manifest_ = card["features"], card["signs"], _manifest_in(card)
             ranker.report_, ranker.trained_on_ = pd.DataFrame(card["report"]), card["trained_on"]
+            ranker.feature_importances_ = pd.Series(card.get("importances", {}), dtype=float)
+            ranker.comparisons_ = card.get("comparisons", dict.fromkeys(modalities_of(card["signs"]), _FORMAT_1_WAY))
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -201,6 +219,17 @@ def _checked(table: pd.DataFrame) -> pd.DataFrame:
     if not set(SIDES) <= set(table) or not features_of(table):
         raise InputError("a candidates table needs the columns query, candidate and at least one modality.feature")
     return normalised_by_lists(table)
+
+
+def _record_of(table: pd.DataFrame, relevant: np.ndarray, works: np.ndarray | None) -> Record:
+    """A bare table's tracks are known by their ids, their works and their covers' scores."""
+    covers = table[relevant]
+    codes, ids = pd.factorize(as_text(pd.concat([covers[side] for side in SIDES])))
+    tracks = pd.DataFrame({"id": ids})
+    if works is not None:
+        tracks["work"] = as_text(pd.Series(np.tile(works[relevant], 2)).groupby(codes).first())
+    scores = scores_record(covers, Pairs(*np.split(codes, 2)), tracks["id"])
+    return merge_records([training_record(tracks, (), None), scores])
 
 
 def _built_in(modalities: list[str]) -> Manifest:

@@ -80,10 +80,10 @@ def extract(
     return Catalogue(index, extracted, selection.modalities, resources, selection.systems)
 
 
-def of_one_system(tracks: pd.DataFrame, system: System, resources: Resources) -> Catalogue:
-    """The tracks, with nothing extracted, as this outside system alone sees them."""
+def of_systems_alone(tracks: pd.DataFrame, systems: Sequence[System], resources: Resources) -> Catalogue:
+    """The tracks, with nothing extracted, as these outside systems alone see them."""
     tracks = tracks.filter(HIDDEN)
-    return extract(new_index(tracks, [], resources, large=False), tracks, Selection([], [system]), resources)
+    return extract(new_index(tracks, [], resources, large=False), tracks, Selection([], list(systems)), resources)
 
 
 def admit(

@@ -12,7 +12,9 @@ from coverfuse.data.direction import orient_systems
 from coverfuse.data.identity import fingerprints
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.data.manifest import Manifest
+from coverfuse.data.outside import choose_comparisons
 from coverfuse.data.pairs import Pairs
+from coverfuse.data.provenance import seen_by_scores
 from coverfuse.data.queries import find_queries, is_candidate, is_query, read_queries
 from coverfuse.errors import InputError, some
 from coverfuse.indexing.catalogue import Catalogue, Extracted
@@ -66,7 +68,7 @@ class Pipeline:
     def open(self, tracks: Source) -> Catalogue:
         """A catalogue for many queries: an index's folder, or any other ``tracks``, which are indexed in memory."""
         if not (folder := as_path(tracks)) or not is_index(folder):
-            table = load_tracks(tracks)
+            table = load_tracks(tracks, columns=self.config.columns)
             table = table[is_candidate(table)].assign(**{FINGERPRINT: fingerprints(table, self.resources.cache)})
             if self.config.scores:
                 raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
@@ -92,13 +94,15 @@ class Pipeline:
         """
         inputs = tracks if isinstance(tracks, Inputs) else read_inputs(self.config, tracks)
         table, given = inputs.tracks, inputs.pairs
-        orient_systems(inputs.systems, inputs.labels, self.config, self._own_ranker.signs_ if self._own_ranker else {})
+        ranker = self._own_ranker
+        choose_comparisons(inputs.systems, self.config.compare_by, ranker.comparisons_ if ranker else {})
+        orient_systems(inputs.systems, inputs.labels, self.config, ranker.signs_ if ranker else {})
         selection = select(table, inputs.systems, self.config, self._usual)
         candidates = int(is_candidate(table).sum())
         if given is None:
             check_pair_limit(int(is_query(table).sum()), candidates, depth)
-        if inputs.proposer:
-            proposing = extraction.of_one_system(table, inputs.proposer, self.resources)
+        if inputs.proposers:
+            proposing = extraction.of_systems_alone(table, inputs.proposers, self.resources)
             given = proposing.neighbours(np.flatnonzero(is_query(table)), depth or len(table))
         large = depth is not None and given is None and is_large(candidates)
         index = extraction.new_index(table, selection.modalities, self.resources, large=large)
@@ -151,18 +155,20 @@ class Pipeline:
         """
         listing = Listing.parse(top, precision, explain)
         ranker = self._ranker_for(catalogue)
-        if self._by_default and not ranker:
+        if self._by_default and not ranker and not runs.lone_system(catalogue):
             unknown = ", ".join(rankers.unknown_to_default(catalogue))
             log.info("using training-free fusion, as the default ranker does not know %s", unknown)
         catalogue, asked = self._with_queries(catalogue, queries)
-        parts = []
+        parts, known, record = [], [], ranker.trained_on_ if ranker else {}
         for pairs in self._shortlists(catalogue, np.sort(asked), depth_for(listing.top)):
-            seen = runs.seen_queries(catalogue, np.unique(pairs.queries), *([ranker.trained_on_] if ranker else []))
             for table in self.score(catalogue, pairs, for_ranker=ranker is not None):
-                parts.append(runs.make_run(catalogue, table, ranker, listing, seen))
+                parts.append(runs.make_run(catalogue, table, ranker, listing))
+                known.append(seen_by_scores(table, catalogue.ids, record))
         if not parts:
             raise InputError("ranking needs a query and at least one other track to compare it with")
         run = pd.concat(parts, ignore_index=True)
+        seen = runs.seen_queries(catalogue, np.unique(asked), record, np.concatenate(known))
+        run.insert(5, "seen_in_training", seen[run["query"]])
         if precision and len(unanswered := asked[~np.isin(asked, run["query"])]):
             log.info(
                 "none found for %d of %d queries: %s", len(unanswered), len(asked), some(catalogue.ids[unanswered])
@@ -187,7 +193,7 @@ class Pipeline:
             return catalogue, np.flatnonzero(segments.live & is_query(segments.labels))
         if len(extracted):
             raise InputError("only a catalogue from `open` takes new queries")
-        table = read_queries(queries)
+        table = read_queries(queries, self.config.columns)
         namesakes = segments.rows_with("id", table["id"])
         indexed = segments.tracks(namesakes)
         same = pd.Index(indexed[FINGERPRINT]).get_indexer(fingerprints(table, self.resources.cache))  # also for arrays

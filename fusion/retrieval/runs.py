@@ -1,20 +1,23 @@
 """From a candidates table to a run: scored, sorted, cut, and with what a reader needs beside each pair."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
+from coverfuse.data.manifest import by_column
 from coverfuse.data.pairs import Pairs
-from coverfuse.data.provenance import seen_in_training
+from coverfuse.data.provenance import Record, seen_in_training
+from coverfuse.data.systems import System
 from coverfuse.errors import InputError
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.indexing.catalogue import Catalogue
-from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, summary_column
-from coverfuse.ranking.calibration import probabilities, query_kinds
+from coverfuse.io.schema import SEEN, SIDES, derived_column, features_of, modalities_of, summary_column
+from coverfuse.ranking.calibration import NO_EVIDENCE, probabilities, query_kinds
 from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.learning import Fusion
+from coverfuse.ranking.summary import summarise
 
 if TYPE_CHECKING:
     from coverfuse.ranking.ranker import Ranker
@@ -42,29 +45,42 @@ class Listing:
         return cls(None if everything else int(top), precision, explain)
 
 
-def make_run(
-    catalogue: Catalogue, table: pd.DataFrame, ranker: "Ranker | None", listing: Listing, seen: np.ndarray
-) -> pd.DataFrame:
+def make_run(catalogue: Catalogue, table: pd.DataFrame, ranker: "Ranker | None", listing: Listing) -> pd.DataFrame:
     """With no ``ranker``, by training-free fusion. The result has rows for ids; see ``with_ids``."""
     fusion = ranker.fusion_ if ranker else Fusion(dict.fromkeys(modalities_of(table), 1.0))
-    scores = fusion.scores(table)
-    ranks = ranks_within(table["query"].to_numpy(), scores)
-    run = table[list(SIDES)].assign(score=scores, rank=ranks)
-    kept = ranks <= (listing.top or len(ranks))
+    pairs, lone = Pairs.of(table), None if ranker else lone_system(catalogue)
+    if lone:
+        table, scores = _as_given(lone, table)
+    else:
+        scores = fusion.scores(table)
+    ranks = ranks_within(pairs.queries, scores, lone.order(pairs) if lone else None)
     log_ratios = (
-        ranker.log_ratios(table, scores)
-        if ranker
-        else untrained_log_ratios(table, query_kinds(table, table["query"].to_numpy()))
+        ranker.log_ratios(table, scores) if ranker else untrained_log_ratios(table, query_kinds(table, pairs.queries))
     )
-    run["probability"] = probabilities(table["query"].to_numpy(), log_ratios, _rivals(catalogue, ranker))
-    kept &= run["probability"].to_numpy() >= (listing.precision or 0)
-    run, table = run[kept], table[kept]
-    parts = [run.assign(seen_in_training=seen[run["query"]]), _match_times(catalogue, run, table)]
-    parts.append(table[features_of(table)])
+    chances = probabilities(pairs.queries, log_ratios, _rivals(catalogue, ranker))
+    kept = (ranks <= (listing.top or len(ranks))) & (chances >= (listing.precision or 0))
+    run, table = table[list(SIDES)].assign(score=scores, rank=ranks, probability=chances)[kept], table[kept]
+    parts = [run, _match_times(catalogue, run, table), table[features_of(table)]]
     if listing.explain and len(table):
-        shares = fusion.shares(table)[modalities_of(table)]
+        shares = run["score"].to_frame(lone.name) if lone else fusion.shares(table)[modalities_of(table)]
         parts.append(shares.rename(columns=lambda name: derived_column(name, "share")))
     return pd.concat(parts, axis=1)
+
+
+def lone_system(catalogue: Catalogue) -> System | None:
+    """The outside system, if its one score is all that there is. Its ranking then stands as it is."""
+    systems = [] if catalogue.modalities else catalogue.systems
+    return systems[0] if sum(len(system.features) for system in systems) == 1 else None
+
+
+def _as_given(system: System, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table with a summary that keeps each list's order, and the system's own scores."""
+    ((column, feature),) = by_column(system.name, system.features).items()
+    ours, theirs = derived_column(column, "query"), derived_column(column, "candidate")
+    by_query = {ours: table[ours], theirs: table[ours]}
+    scores = system.exact(Pairs.of(table))[:, 0]
+    table = table.assign(**{summary_column(system.name): summarise(by_query, {column: feature}), column: scores})
+    return table, np.nan_to_num(scores, nan=np.nanmin(scores, initial=0) + NO_EVIDENCE)
 
 
 def _rivals(catalogue: Catalogue, ranker: "Ranker | None") -> int:
@@ -78,17 +94,21 @@ def _rivals(catalogue: Catalogue, ranker: "Ranker | None") -> int:
     return max(size, round(len(given) / len(np.unique(given.queries)) / _LISTED_SHARE))
 
 
-def seen_queries(catalogue: Catalogue, queries: np.ndarray, *records: dict[str, Any]) -> np.ndarray:
-    """For each row, whether it is a query whose work was in the training of a model in use, or in these records."""
+def seen_queries(
+    catalogue: Catalogue, queries: np.ndarray, record: Record | None = None, known: np.ndarray | None = None
+) -> np.ndarray:
+    """For each row, whether it is a query whose work was in the training of a model in use, or in this ``record``.
+
+    The rows that are ``known`` were.
+    """
     asked, extracted, rows = catalogue.tracks(queries), catalogue.extracted.tracks, queries
     if "work" in asked:  # another version may give the work away
         fresh = np.flatnonzero(extracted["work"].isin(asked["work"].dropna())) if "work" in extracted else queries[:0]
         kin = np.append(catalogue.index.segments.rows_with("work", asked["work"]), catalogue.indexed + fresh)
         rows = np.union1d(queries, kin)
-    seen = np.zeros(len(catalogue), bool)
-    seen[rows] = seen_in_training(
-        catalogue.tracks(rows), [catalogue.index.trained_on, *records], catalogue.resources.cache
-    )
+    tracks, seen = asked if len(rows) == len(queries) else catalogue.tracks(rows), np.zeros(len(catalogue), bool)
+    tracks[SEEN] = np.isin(rows, [] if known is None else known) | (SEEN in tracks and tracks[SEEN].eq(True))
+    seen[rows] = seen_in_training(tracks, [catalogue.index.trained_on, record or {}], catalogue.resources.cache)
     return seen
 
 

@@ -14,9 +14,8 @@ import joblib
 from coverfuse.errors import InputError
 from coverfuse.features.base import Modality
 from coverfuse.features.registry import as_modality, import_modality
-from coverfuse.io.pairs import Columns
-from coverfuse.io.tables import Source
-from coverfuse.models.folders import MODEL_KINDS, read_card
+from coverfuse.io.tables import Columns, Source
+from coverfuse.models.folders import MODEL_KINDS, read_card, user_path
 
 Modalities: TypeAlias = str | Modality | Sequence[str | Modality] | None
 Names: TypeAlias = str | Sequence[str]
@@ -33,7 +32,8 @@ class Config:
     Args:
         modalities: Names, ``module:Class`` paths or ``Modality`` objects. Default: all that the tracks allow.
         scores: Other systems' scores, by name: a file, a DataFrame, an array or a nested dict.
-        columns: For pair tables, which column has which role, such as ``{"score": "votes"}``.
+        columns: Which column of your tables has which role, such as ``{"id": "msd_id", "score": "votes"}``.
+        compare_by: For embeddings, one or more of ``[NAME=]METRIC:REDUCTION``. Default: as their authors do.
         distance: The systems or columns where less is more alike.
         similarity: The systems or columns where more is more alike.
         models: Folders written by ``finetune``.
@@ -51,6 +51,7 @@ class Config:
     modalities: tuple[str | Modality, ...] | None
     scores: Mapping[str, Source]
     columns: Columns
+    compare_by: tuple[str, ...]
     distance: tuple[str, ...]
     similarity: tuple[str, ...]
     models: Mapping[str, Path]  # by kind
@@ -67,6 +68,7 @@ class Config:
         modalities: Modalities = None,
         scores: Scores = None,
         columns: Columns | None = None,
+        compare_by: Names = (),
         distance: Names = (),
         similarity: Names = (),
         models: Folders = (),
@@ -85,6 +87,7 @@ class Config:
             modalities=None if modalities is None else _parse_modalities(modalities),
             scores=MappingProxyType(dict(scores or {})),
             columns=MappingProxyType(dict(columns or {})),
+            compare_by=tuple(as_list(compare_by)),
             distance=tuple(as_list(distance)),
             similarity=tuple(as_list(similarity)),
             models=MappingProxyType(by_kind),
@@ -130,7 +133,7 @@ def _parse_modalities(given: Modalities) -> tuple[str | Modality, ...]:
 def _models_by_kind(folders: Folders) -> dict[str, Path]:
     models: dict[str, Path] = {}
     for name in folders.values() if isinstance(folders, Mapping) else as_list(folders):
-        folder = Path(name).expanduser().absolute()
+        folder = user_path(name).absolute()
         kind = read_card(folder)["kind"]
         if kind not in (*MODEL_KINDS, "recogniser") or kind in models:
             raise InputError(f"{name} holds a {kind} model; --model takes one each of {', '.join(MODEL_KINDS)}")

@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 
 from coverfuse.features.arrays import Arrays, digest, pack_text, unpack_text
 from coverfuse.io.atomic import replacing
+from coverfuse.models.folders import user_path
 
 
 class Store:
@@ -18,7 +19,7 @@ class Store:
 
     def __init__(self, folder: str | Path | None = None):
         folder = folder or os.environ.get("COVERFUSE_STORE") or platformdirs.user_cache_dir("coverfuse")
-        self.folder = Path(folder).expanduser() / "v1"
+        self.folder = user_path(folder) / "v1"
 
     def get(self, kind: str, key: str) -> Arrays | None:
         """The entry, or None if it is absent or damaged."""

@@ -70,8 +70,8 @@ class Threads:
         pool = ThreadPoolExecutor(min(self.jobs, _MOST_OPEN_FILES) if network else self.jobs)
         try:
             yield from _with_progress(pool.map(work, items), label, len(items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        finally:  # an interrupt does not wait for the tasks that have begun
+            pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
 
 
 class Cluster:

@@ -99,16 +99,20 @@ def train_head(
 
 
 def train_wav2vec2(
-    model: Any, training: Sequence[SungWindow], validation: Sequence[SungWindow], schedule: Schedule
+    model: Any,
+    forward: Callable[[np.ndarray], Tensor],
+    training: Sequence[SungWindow],
+    validation: Sequence[SungWindow],
+    schedule: Schedule,
 ) -> list[float]:
     """Train a Hugging Face CTC model whose last output is the blank, with its convolutions frozen."""
-    model.freeze_feature_encoder()
+    if hasattr(model, "freeze_feature_encoder"):  # w2v-BERT reads a spectrogram, and has none
+        model.freeze_feature_encoder()
 
     def logits_of(window: SungWindow, start: float, end: float) -> Tensor:
-        audio = window.read(start, end, 16000).float().to(model.device)
-        audio = F.pad(F.layer_norm(audio, audio.shape), (0, max(0, 16000 - len(audio))))
+        audio = window.read(start, end, 16000).float().numpy()
         with mixed_precision(model.device):
-            return model(audio[None]).logits[0].float()
+            return forward(np.pad(audio, (0, max(0, 16000 - len(audio)))))
 
     def loss(generator: np.random.Generator) -> Tensor:
         np.random.seed(generator.integers(2**32))  # noqa: NPY002 - transformers masks with this generator

@@ -70,7 +70,7 @@ def _run(
 ) -> list[float]:
     model.model_card_data.widget = [{}]  # else it samples the user's data for a card that we do not write
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = kind[1](
+        arguments = _on_one_device(kind[1], model.device)(
             scratch,
             use_cpu=model.device.type == "cpu",
             bf16=has_bfloat16(model.device),
@@ -88,6 +88,24 @@ def _run(
     model.load_state_dict(best.weights, strict=False)
     model.eval()
     return best.history
+
+
+def _on_one_device(arguments: Any, chosen: torch.device) -> Any:
+    """Left to itself, the trainer takes the first GPU, and with several it wraps the model in ``DataParallel``."""
+
+    class OnOneDevice(arguments):
+        @property
+        def device(self) -> torch.device:
+            _ = super().device  # sets up accelerate, and makes the first GPU the current one
+            if chosen.type == "cuda":
+                torch.cuda.set_device(chosen)
+            return chosen
+
+        @property
+        def n_gpu(self) -> int:
+            return int(chosen.type != "cpu")
+
+    return OnOneDevice
 
 
 def _freeze_vocabulary(model: Any) -> None:
