@@ -10,11 +10,11 @@ import json
 import os
 import subprocess
 import sys
-import h5py
 import time
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import typer
@@ -130,7 +130,9 @@ def da_tacos_shaped(folder: Path):
     (folder / "da-tacos_metadata").mkdir(exist_ok=True)
     (folder / "da-tacos_metadata/da-tacos_benchmark_subset_metadata.json").write_text(json.dumps(metadata))
     print(len(tracks), "tracks,", sum(len(own) == 1 for own in metadata.values()), "of them noise")
-    subprocess.run([sys.executable, "-m", "coverfuse", "ablate", folder, "--metrics", "map,interval,mr1,nar,queries"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "coverfuse", "ablate", folder, "--metrics", "map,interval,mr1,nar,queries"], check=True
+    )
 
 
 @app.command()

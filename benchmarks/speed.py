@@ -120,6 +120,22 @@ def extract():
     report("extract web-covers", seconds(lambda: cold(sys.executable), 1), earlier_release=earlier)
 
 
+def ablate():
+    """From a warm store, beside the same release."""
+
+    def warm(python):
+        with tempfile.TemporaryDirectory() as store:
+            command = [python, "-m", "coverfuse", "ablate", DATA / "youtube-covers", "--store", store]
+            return [
+                seconds(lambda: subprocess.run(command, check=True, capture_output=True, cwd=store), 1) for _ in "12"
+            ]
+
+    for state, ours, earlier in zip(
+        ("cold", "warm"), warm(sys.executable), warm(os.environ["COVERFUSE_EARLIER"]), strict=True
+    ):
+        report(f"ablate youtube-covers, {state}", ours, earlier_release=earlier)
+
+
 def _synthetic_run(queries, depth):
     generator = np.random.default_rng(0)
     tracks = pd.DataFrame({"id": [f"t{n}" for n in range(queries)], "work": np.arange(queries) // 5})
@@ -139,6 +155,18 @@ def metrics():
     lists = {query: dict(zip(g["candidate"], g["score"], strict=True)) for query, g in run.groupby("query")}
     theirs = seconds(lambda: pytrec_eval.RelevanceEvaluator(qrels, {"map", "recip_rank"}).evaluate(lists))
     report("evaluate 1.5 million synthetic rows", seconds(lambda: coverfuse.evaluate(run, tracks)), pytrec_eval=theirs)
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "run.trec"), Path(folder, "qrels")
+        coverfuse.rerank(run, output=files[0])
+        files[1].write_text("".join(f"{query} 0 {cover} 1\n" for query in qrels for cover in qrels[query]))
+
+        def from_files():
+            with files[0].open() as ranked, files[1].open() as judged:
+                evaluator = pytrec_eval.RelevanceEvaluator(pytrec_eval.parse_qrel(judged), {"map", "recip_rank"})
+                return evaluator.evaluate(pytrec_eval.parse_run(ranked))
+
+        ours = seconds(lambda: coverfuse.evaluate(files[0], qrels=files[1]))
+        report("the same from TREC files", ours, pytrec_eval=seconds(from_files))
 
 
 def commands():
@@ -162,6 +190,6 @@ def commands():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (alignment, chroma, whisper, extract, metrics, commands)}
+    jobs = {job.__name__: job for job in (alignment, chroma, whisper, extract, ablate, metrics, commands)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()

@@ -47,6 +47,7 @@ def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = No
         "lambda_l2": 10.0,
         "feature_fraction": 0.5,
         "max_bin": 31,
+        "bin_construct_sample_cnt": max(2000, len(lists.inputs) // 10),
         "monotone_constraints": list(map(int, lists.rising or [True] * lists.inputs.shape[1])),
         "deterministic": True,
         "feature_fraction_seed": 2 + settings.seed,  # 2 is LightGBM's own

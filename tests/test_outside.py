@@ -51,7 +51,9 @@ def write_formats(folder):
     pd.DataFrame(1 - COSINES, IDS, IDS).to_csv(folder / "distance-matrix.csv")
     wide = RANKED.pivot(index="query", columns="rank", values=["candidate", "score"])
     wide.set_axis([f"{name}_{n}" for name, n in wide], axis=1).to_csv(folder / "wide.csv")
-    wide["candidate"].add_prefix("Top ").rename(index={"=1+1": "'=1+1"}).replace("=1+1", "'=1+1").to_excel(folder / "tops.xlsx")
+    wide["candidate"].add_prefix("Top ").rename(index={"=1+1": "'=1+1"}).replace("=1+1", "'=1+1").to_excel(
+        folder / "tops.xlsx"
+    )
     PAIRS.set_axis(["q_id", "doc_id", "score"], axis=1).to_csv(folder / "ranx.csv.gz", index=False)
     PAIRS.set_axis(["query_id", "corpus_id", "distilbert_sim"], axis=1).to_csv(
         folder / "livi.txt", sep="\t", index=False, encoding="utf-16"

@@ -11,6 +11,7 @@ from conftest import cli
 
 import coverfuse
 from coverfuse.features import decoding
+from coverfuse.retrieval import pair_scores
 from coverfuse.runtime.store import Store
 
 
@@ -76,3 +77,16 @@ def test_entries_come_back_as_they_went_in(tmp_path):
     store.put("kind", "key", arrays)
     np.testing.assert_equal(store.get("kind", "key"), arrays)
     assert store.get("other", "key") is None
+
+
+def test_pair_scores_are_kept_until_a_track_changes(tracks, tmp_path, monkeypatch):
+    monkeypatch.setattr(pair_scores, "_WORTH_KEEPING", 100)
+    scored, score = [], pair_scores._score_pairs
+    monkeypatch.setattr(pair_scores, "_score_pairs", lambda *given: scored.append(1) or score(*given))
+    first = coverfuse.score(tracks, modalities="phonemes", store=tmp_path)
+    scored.clear()
+    assert coverfuse.score(tracks, modalities="phonemes", store=tmp_path).equals(first)
+    assert not scored
+    tracks.loc[0, "lyrics"] = tracks["lyrics"][9]
+    assert not coverfuse.score(tracks, modalities="phonemes", store=tmp_path).equals(first)
+    assert scored

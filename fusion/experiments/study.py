@@ -130,7 +130,9 @@ class Study:
         return merge_records([*records, scores_record(table[theirs], covers, self.catalogue.ids)])
 
 
-def study(config: Config, inputs: Inputs, *, include_seen: bool = False, seed: int = 0, in_detail: bool = False) -> Study:
+def study(
+    config: Config, inputs: Inputs, *, include_seen: bool = False, seed: int = 0, in_detail: bool = False
+) -> Study:
     """Score the inputs' pairs for every query that has a cover."""
     labels = inputs.labels
     if labels is None or not labels.covers.any():

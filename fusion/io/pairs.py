@@ -53,7 +53,9 @@ def is_nested(source: object) -> bool:
     if not isinstance(source, Mapping) or not source or not all(isinstance(v, Mapping) for v in source.values()):
         return False
     first = next((value for inner in source.values() for value in inner.values()), 0)
-    return np.ndim(first) == 0 and not isinstance(first, Mapping) and len(_KNOWN.intersection(source) - {"q"}) < 2  # else, a table's columns
+    return (
+        np.ndim(first) == 0 and not isinstance(first, Mapping) and len(_KNOWN.intersection(source) - {"q"}) < 2
+    )  # else, a table's columns
 
 
 def is_one_run(source: object) -> bool:

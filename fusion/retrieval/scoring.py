@@ -9,19 +9,18 @@ import pandas as pd
 
 from coverfuse.data.manifest import by_column
 from coverfuse.data.pairs import Pairs
-from coverfuse.data.systems import Lists, System
+from coverfuse.data.systems import Lists
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.features.resources import Resources
 from coverfuse.indexing.catalogue import Catalogue, View
-from coverfuse.io.schema import derived_column, joint_owner, summary_column
+from coverfuse.io.schema import derived_column, joint_owner, modality_of, summary_column
 from coverfuse.ranking.diffusion import diffusion_gains
 from coverfuse.ranking.normalisation import COHORT_SIZE, Normaliser
-from coverfuse.ranking.nulls import Null, bundled_nulls, covariates
+from coverfuse.ranking.nulls import bundled_nulls
 from coverfuse.ranking.summary import summarise
-from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
+from coverfuse.retrieval.pair_scores import PairScores, content_keys
+from coverfuse.runtime.workers import ONE_BLAS_THREAD
 
-_CHUNK = 2048  # pairs
 _COSTS = ("quick", "slow", "costly")  # the order in which scorers run
 # By cost: how many of each query's best candidates a scorer sees, and how much of the cohort.
 _DEPTHS = {"quick": None, "slow": 20, "costly": 10}
@@ -30,58 +29,23 @@ _PASSAGE_DEPTH, _PASSAGE_FROM = 10, 1.5  # a query's best candidates, of at leas
 Columns = dict[str, np.ndarray]
 
 
-class PairScores:
-    """A scorer's scores, raw and against their ``nulls``, computed on the workers and for no pair twice."""
-
-    def __init__(self, name: str, scorer: Scorer, nulls: list[Null | None], resources: Resources):
-        self.name, self.scorer, self.jobs = name, scorer, resources.settings.jobs
-        self.workers = Threads(self.jobs) if isinstance(scorer, System) else resources.workers  # looking up stays here
-        self.work = functools.partial(_score_pairs, scorer, nulls)
-        self.keys, self.known = np.zeros(0, np.int64), np.zeros((0, 2, len(scorer.features)), np.float32)
-
-    def __call__(self, pairs: Pairs, wanted: np.ndarray | bool = True) -> np.ndarray:
-        """(pairs, 2, features), with NaN where a pair is not ``wanted`` or cannot be compared."""
-        wanted = wanted & self.scorer.present[pairs.queries] & self.scorer.present[pairs.candidates]
-        scores = np.full((len(pairs), *self.known.shape[1:]), np.nan, np.float32)
-        if isinstance(self.scorer, Lists):
-            scores[wanted] = self.work(pairs[wanted])
-            return scores
-        asked = pairs[wanted].unordered() if self.scorer.symmetric else pairs[wanted]
-        keys, places = np.unique(asked.keys(), return_inverse=True)
-        self._compute(np.setdiff1d(keys, self.keys, assume_unique=True))
-        scores[wanted] = self.known[np.searchsorted(self.keys, keys)][places]
-        return scores
-
-    def _compute(self, keys: np.ndarray) -> None:
-        if not len(keys):
-            return
-        step = min(_CHUNK, max(64, -(-len(keys) // self.jobs)))
-        chunks = [Pairs.from_keys(keys[start : start + step]) for start in range(0, len(keys), step)]
-        network = self.scorer.features[0].cost == "costly"
-        scores = np.concatenate(list(self.workers.map(self.work, chunks, self.name, network=network)))
-        places = np.searchsorted(self.keys, keys)
-        self.keys = np.insert(self.keys, places, keys)
-        self.known = np.insert(self.known, places, scores, axis=0)
-
-
-def _score_pairs(scorer: Scorer, nulls: list[Null | None], pairs: Pairs) -> np.ndarray:
-    raw = np.reshape(scorer.score(pairs.queries, pairs.candidates), (len(pairs), len(scorer.features)))
-    if not any(nulls):
-        return np.stack([raw, raw], 1)
-    known = covariates(scorer, pairs.queries, pairs.candidates)
-    judged = [null.z_scores(own, known) if null else own for null, own in zip(nulls, raw.T, strict=True)]
-    return np.stack([raw, np.transpose(judged)], 1)
-
-
 class NormalisedScorer:
     """A scorer that knows how the ``needed`` positions of a view score against the cohort."""
 
     def __init__(
-        self, scorer: Scorer, features: Mapping[str, Feature], catalogue: Catalogue, view: View, needed: np.ndarray
+        self,
+        scorer: Scorer,
+        features: Mapping[str, Feature],
+        catalogue: Catalogue,
+        view: View,
+        needed: np.ndarray,
+        keys: Mapping[str, str],
     ):
         self.scorer, self.features = scorer, features
         self.nulls = [None if scorer.amounts is None else bundled_nulls().get(column) for column in features]
-        self.scores = PairScores(next(iter(features)), scorer, self.nulls, catalogue.resources)
+        self.scores = PairScores(
+            name := next(iter(features)), scorer, self.nulls, catalogue.resources, keys.get(modality_of(name))
+        )
         cost, basis = scorer.features[0].cost, catalogue.index.basis
         cost = "quick" if cost == "slow" and not basis.large else cost
         self.depth = _DEPTHS[cost]
@@ -135,13 +99,13 @@ class Scoring:
     """
 
     def __init__(self, catalogue: Catalogue, view: View, rows: np.ndarray, saved: Mapping[str, Feature]):
-        self.view, needed = view, view.positions(rows)
+        self.view, needed, keys = view, view.positions(rows), content_keys(catalogue)
         self.modalities: dict[str, list[NormalisedScorer]] = {name: [] for name in view.scorers}
         with ONE_BLAS_THREAD:
             for name, scorers in view.scorers.items():
                 for scorer in sorted(scorers, key=lambda scorer: _COSTS.index(scorer.features[0].cost)):
                     features = {c: saved.get(c, own) for c, own in by_column(name, scorer.features).items()}
-                    self.modalities[name].append(NormalisedScorer(scorer, features, catalogue, view, needed))
+                    self.modalities[name].append(NormalisedScorer(scorer, features, catalogue, view, needed, keys))
         for own in self.modalities.values():
             weights = {(s, n): f.weight for s in own for n, f in enumerate(s.features.values())}
             for normalised in own:
@@ -181,6 +145,8 @@ class Scoring:
             columns[derived_column(joint_owner(first, second), "agreement")] = _overlap(
                 passages[first], passages[second]
             )
+        for normalised in itertools.chain(*self.modalities.values()):
+            normalised.scores.keep()
         return pd.DataFrame(columns, copy=False)
 
     def _summary(self, name: str, pairs: Pairs) -> np.ndarray:
