@@ -115,7 +115,7 @@ def sinhala_excerpts(seconds: int = 30):
 
 @app.command()
 def da_tacos_shaped(folder: Path):
-    """Unseen SHS works in Da-TACOS's layout: those with 5 or more versions as works, one track of each other as noise."""
+    """Unseen SHS works in Da-TACOS's layout: those with 5 versions or more, and one track of each other as noise."""
     tracks = coverfuse.load_tracks(DATA / "shs-chroma")
     tracks = tracks[is_reported(tracks)]
     versions = tracks.groupby("work")["id"].transform("size")

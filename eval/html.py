@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from coverfuse.eval.presentation import MARKS, Markup, notes, readable
+from coverfuse.eval.wording import clock, in_words, span, what_matches
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,7 @@ def render(template: str, **values: Any) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("pages"))
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"picture": _picture, "embedded": embedded}
+    environment.globals |= {own.__name__: own for own in (clock, span, in_words, what_matches)}
     return environment.get_template(f"{template}.html").render(values)
 
 

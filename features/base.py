@@ -5,6 +5,7 @@ numbers, and may also propose neighbours. More is always more alike, and NaN mea
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from coverfuse.features.arrays import Arrays, Representation
 from coverfuse.features.collection import Collection, Request
+from coverfuse.features.passages import Passage
 from coverfuse.features.resources import Model
 
 CLIP_SECONDS = 75  # a shorter query is told where it matched
@@ -96,6 +98,18 @@ class Scorer(ABC):
         """The second of the ``candidate`` at which the start of the ``query`` lines up, or NaN."""
         return np.nan
 
+    def align(self, query: int, candidate: int, most: int) -> list[Passage]:
+        """The passages in which a ``query`` and a ``candidate`` match: the best first, and at ``most`` so many."""
+        return []
+
+    def tempo(self, query: int, candidate: int, passage: Passage) -> float:
+        """That of the ``candidate`` as a multiple of that of the ``query``, in a ``passage`` from ``align``; or NaN."""
+        return np.nan
+
+    def duplicates(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
+        """For each pair of ``queries`` and ``candidates``, whether it is one recording, if it can tell."""
+        return None
+
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
         """For the report, of a ``query`` and a ``candidate``: an ``alignment`` matrix, or passages of ``phones``."""
         return {}
@@ -150,6 +164,17 @@ class Modality(ABC):
     def upgrade(self, collection: Collection, version: int) -> Representation:
         """Today's arrays, from a ``collection`` of those that an index saved at this ``version``. No file is read."""
         return collection.arrays
+
+    def seconds(self, collection: Collection) -> np.ndarray:
+        """The length of each track of the ``collection`` whose arrays it can ``cut``; 0 for the others."""
+        return np.zeros(len(collection))
+
+    def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
+        """The arrays of ``spans`` of the ``collection``: each a row, and a start and an end in seconds.
+
+        ``scan`` uses the modalities that have this.
+        """
+        raise NotImplementedError
 
     def as_text(self, collection: Collection) -> list[str] | None:
         """The arrays of the ``collection`` as text, if they are something that a person can read."""

@@ -15,7 +15,7 @@ import soxr
 from coverfuse.errors import UnreadableFileError
 
 RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every modality
-LONGEST_HOURS = 4
+LONGEST_HOURS, LONGEST_SCAN_HOURS = 4, 72  # of what is held whole, and of what is taken in pieces
 _BLOCK = 1 << 17  # samples
 # Named containers only: FFmpeg would also follow a playlist that is dressed up as audio.
 _FORMATS = "wav w64 aiff caf au flac wv ape tta mp3 aac loas ac3 eac3 dts amr mov ogg matroska asf avi flv mpeg mpegts"
@@ -39,22 +39,54 @@ def read_tags(path: str | Path) -> dict[str, str]:
         return {}
 
 
+def seconds_of(audio: object) -> float:
+    """The length of samples, or that which a file states; 0 if it states none, or cannot be opened."""
+    if not isinstance(audio, str):
+        return len(audio) / RATE if isinstance(audio, np.ndarray) else 0
+    try:
+        with open_audio(audio) as container:
+            return float((container.duration or 0) / av.time_base)
+    except av.FFmpegError:
+        return 0
+
+
 def decode(path: str | Path) -> np.ndarray:
     """The first audio stream as mono float32 at ``RATE``."""
     samples = array.array("f")  # grows in place, so a long recording is never held twice
+    for piece in _stream(path, LONGEST_HOURS):
+        samples.frombytes(piece.tobytes())
+    return np.frombuffer(samples, np.float32)
+
+
+def decode_in_pieces(source: str | Path | np.ndarray, step: int, overlap: int) -> Iterator[np.ndarray]:
+    """The same, of a file or of samples, in pieces that start ``step`` samples apart."""
+    held, count, is_first = [], 0, True
+    for block in [source] if isinstance(source, np.ndarray) else _stream(source, LONGEST_SCAN_HOURS):
+        held.append(block)
+        count += len(block)
+        while count >= step + overlap:
+            samples = np.concatenate(held) if len(held) > 1 else held[0]
+            yield samples[: step + overlap]
+            held, count, is_first = [samples[step:]], count - step, False
+    if is_first or count > overlap:
+        yield np.concatenate(held)
+
+
+def _stream(path: str | Path, hours: int) -> Iterator[np.ndarray]:
+    count = 0
     try:
         for link in _links(path):
             with open_audio(link) as container:
-                stated = len(samples) / RATE + (container.duration or 0) / av.time_base
+                stated = count / RATE + (container.duration or 0) / av.time_base
                 for piece in _mono_pieces(container) if container.streams.audio else ():
-                    samples.frombytes(piece.tobytes())
-                    if max(len(samples) / RATE, stated) > LONGEST_HOURS * 3600:
-                        raise UnreadableFileError(f"{path}: longer than the limit of {LONGEST_HOURS} hours; split it")
+                    count += len(piece)
+                    if max(count / RATE, stated) > hours * 3600:
+                        raise UnreadableFileError(f"{path}: longer than the limit of {hours} hours; split it")
+                    yield piece
     except (av.FFmpegError, OSError) as error:
         raise UnreadableFileError(f"{path}: cannot be read as audio ({error.strerror})") from error
-    if not samples:
+    if not count:
         raise UnreadableFileError(f"{path}: there is no audio in it")
-    return np.frombuffer(samples, np.float32)
 
 
 def _links(path: str | Path) -> Iterator[str | Path | io.BytesIO]:

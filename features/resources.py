@@ -45,6 +45,8 @@ class Cache(Protocol):
 class Workers(Protocol):
     """Threads here, or a cluster. ``work`` must be picklable; it may use a GPU if it runs a ``network``."""
 
+    width: int  # how many recordings they hear at once
+
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]: ...
 
 

@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from coverfuse.commands.evaluate import evaluate
     from coverfuse.commands.extract import extract
     from coverfuse.commands.finetune import finetune
+    from coverfuse.commands.group import group
     from coverfuse.commands.index import index
     from coverfuse.commands.rank import rank
     from coverfuse.commands.rerank import rerank
+    from coverfuse.commands.scan import scan
     from coverfuse.commands.score import score
     from coverfuse.commands.train import train
     from coverfuse.data.pairs import Pairs
     from coverfuse.errors import InputError, SkippedFileWarning
     from coverfuse.features.base import Feature, Modality, Scorer
     from coverfuse.features.collection import Collection, Recording, Request
+    from coverfuse.features.passages import Passage
     from coverfuse.indexing.catalogue import Catalogue
     from coverfuse.io.tracks import load_tracks
     from coverfuse.ranking.ranker import Ranker
@@ -37,6 +40,7 @@ __all__ = [
     "InputError",
     "Modality",
     "Pairs",
+    "Passage",
     "Pipeline",
     "Ranker",
     "Recording",
@@ -49,10 +53,12 @@ __all__ = [
     "evaluate",
     "extract",
     "finetune",
+    "group",
     "index",
     "load_tracks",
     "rank",
     "rerank",
+    "scan",
     "score",
     "train",
 ]
@@ -62,6 +68,7 @@ _HOMES = {  # of the names that are not commands
     "Config": "runtime.config",
     "Catalogue": "indexing.catalogue",
     "Pairs": "data.pairs",
+    "Passage": "features.passages",
     "Ranker": "ranking.ranker",
     "Modality": "features.base",
     "Feature": "features.base",

@@ -87,7 +87,7 @@ def songs(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def real_data():
     if "COVERFUSE_DATA" not in os.environ:
         pytest.skip("COVERFUSE_DATA does not name the folder of real data")

@@ -1,10 +1,13 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 from conftest import cli
+
+import coverfuse
 
 
 def loaded_by(code):
@@ -62,4 +65,23 @@ def test_compare_gives_a_verdict_with_evidence(songs):
     )
     assert same.stdout.startswith("cover (probability")
     assert not different.stdout.startswith("cover")
-    assert "qmax" in different.stdout
+    assert " of the first matches " in same.stdout and "semitone" in same.stdout
+    assert "qmax" not in same.stdout
+
+
+def test_no_description_is_cut_off():
+    for words in (["--help"], ["finetune", "--help"]):
+        assert not re.search(r"\w\.\.\.$", cli(*words).stdout.partition("Commands:")[2], re.MULTILINE)
+
+
+def test_without_an_output_the_likely_covers_are_printed_once(tracks_file, tmp_path):
+    tracks = coverfuse.load_tracks(tracks_file)
+    tracks.loc[0, "title"] = "Red \x1b[31m Bell"
+    tracks[:7].to_csv(tmp_path / "t.csv", index=False)
+    tracks[::3].to_csv(tmp_path / "none.csv", index=False)
+    printed = cli("rank", tmp_path / "t.csv", "--modalities", "audio").stdout
+    assert len(printed.splitlines()) == 2 + 6
+    assert printed.count("Red  [31m Bell (t0-0)") == 2
+    assert cli("rank", tmp_path / "none.csv", "--modalities", "audio").stdout.startswith("No likely covers.")
+    grouped = cli("group", tmp_path / "t.csv", "--modalities", "audio", "--json").stdout.splitlines()
+    assert [json.loads(line)["group"] for line in grouped] == ["t0-0"] * 3 + ["t1-0"] * 3 + ["t2-0"]

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from coverfuse.errors import UnreadableFileError, first_line
+from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.cqt import cqt
 from coverfuse.features.decoding import LONGEST_HOURS
 
-FRAME_RATE = 2.153
 _HOP = 7425  # samples: the nearest to FRAME_RATE whose FFT is fast
 _LOWEST = 65.406  # C2, so bin 0 is C
 _SILENCE = 1e-5

@@ -4,6 +4,7 @@ The optimal transposition index (OTI) is the number of semitones that brings two
 """
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,17 @@ from numpy import float32
 
 from coverfuse.features.alignment import align, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
-from coverfuse.features.audio.chroma import FRAME_RATE
+from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
+from coverfuse.features.passages import Passage, best_paths
 from coverfuse.features.scorers import Dense, stack_vectors
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
 _LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
+_EDGE, _EDGE_GAP = 0.2, 16  # the same, where a passage's edges are sought
+_BY_CHANCE = 25  # times the log of the number of places to start: about the best path of strangers there
+Tracks = Sequence[np.ndarray | None]
 
 
 class LearnedMatch(Dense):
@@ -25,10 +30,8 @@ class LearnedMatch(Dense):
 
     reach = 2.0  # the embedding is the only way in for an instrumental
 
-    def __init__(
-        self, features: tuple[Feature, ...], whole: Sequence[np.ndarray | None], local: Sequence[np.ndarray | None]
-    ):
-        self.features = features
+    def __init__(self, features: tuple[Feature, ...], whole: Tracks, local: Tracks, chroma: Tracks):
+        self.features, self.chroma = features, chroma
         self.present, self.vectors, self.local = presence(whole), stack_vectors(whole), join_ragged(local)
         self.whole = self.vectors.reshape(len(whole), 12, -1)
         self.monotony = np.array(
@@ -58,8 +61,38 @@ class LearnedMatch(Dense):
         frames = np.diff(self.local[1])[np.c_[queries, candidates]]
         return (np.reshape(found, (-1, 2, 2)) + np.array([0, 1])) / frames[..., None]
 
+    def align(self, query: int, candidate: int, most: int) -> list[Passage]:
+        (shift, cosines), passages = self._in_best_key(query, candidate), []
+        by_chance = int(_BY_CHANCE * np.log(2.0 + cosines.size))
+        lengths = [[len(np.asarray(self.chroma[track]))] for track in (query, candidate)]
+        for score, cells in best_paths(_edge_gains(cosines), np.arange(len(cosines)), _EDGE_GAP, by_chance, most):
+            spans = ((cells.reshape(2, 2) + np.array([0, 1])) * LOCAL_STRIDE).clip(max=lengths)
+            start, end, their_start, their_end = spans.ravel() / FRAME_RATE
+            passages.append(Passage(start, end, their_start, their_end, score / by_chance, (shift + 5) % 12 - 5))
+        return passages
+
+    def tempo(self, query: int, candidate: int, passage: Passage) -> float:
+        from coverfuse.features.audio.timing import tempo_ratio
+
+        rows, columns = FRAME_RATE * np.reshape(astuple(passage)[:4], (2, 2))
+        ours, theirs = (np.asarray(self.chroma[track]) for track in (query, candidate))
+        return tempo_ratio(ours, theirs, rows, columns, int(passage.semitones))
+
+    def duplicates(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        from coverfuse.features.audio.timing import same_recording
+
+        pairs = ([np.asarray(self.chroma[track]) for track in pair] for pair in zip(queries, candidates, strict=True))
+        return np.array([same_recording(*pair) for pair in pairs], bool)
+
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        return {"alignment": self._learned_cosines(query, candidate)}
+        return {"alignment": self._in_best_key(query, candidate)[1]}
+
+    def _in_best_key(self, query: int, candidate: int) -> tuple[int, np.ndarray]:
+        """The shift that aligns best, and the cosines there. A long recording's OTI may be another song's."""
+        frames, starts = self.local
+        ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
+        keys = ((shift, _cosines(ours, theirs, shift)) for shift in range(12))
+        return max(keys, key=lambda key: align(_edge_gains(key[1]), np.arange(len(ours)), _EDGE_GAP)[0])
 
     def locate(self, query: int, candidate: int) -> float:
         _, row, column = _learned_path(self._learned_cosines(query, candidate))
@@ -75,6 +108,10 @@ class ChromaAlignment(Scorer):
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return _align_pairs(queries, candidates, self.whole, *self.chroma)
+
+
+def _edge_gains(cosines: np.ndarray) -> np.ndarray:
+    return ((cosines - _EDGE) * 64).astype(np.int16)
 
 
 @kernel

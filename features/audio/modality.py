@@ -1,11 +1,13 @@
 """The audio modality: tracks to chroma, chroma to embeddings, and both to scorers."""
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coverfuse.features.arrays import Arrays, Representation, lengths, presence
+from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.resources import NETWORK, Model
@@ -49,13 +51,28 @@ class Audio(Modality):
     def upgrade(self, collection: Collection, version: int) -> Representation:
         return collection.arrays | _embeddings(collection, collection.array("chroma"))
 
+    def seconds(self, collection: Collection) -> np.ndarray:
+        return lengths(collection.array("chroma")) / FRAME_RATE
+
+    def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
+        whole = collection.array("chroma")
+        frames = [(whole[row], np.s_[round(start * FRAME_RATE) : round(end * FRAME_RATE)]) for row, start, end in spans]
+        chroma = [None if own is None else _if_audible(own[span]) for own, span in frames]
+        encode = functools.partial(_encode, _encoder(collection), collection.settings.device)
+        (encoded,) = collection.resources.workers.map(
+            encode, [[own for own in chroma if own is not None]], "", network=True
+        )
+        results = iter(encoded)  # they are not stored: a window is quick to encode, and is seldom asked for again
+        tracks = [{} if own is None else next(results) for own in chroma]
+        return {"chroma": chroma} | {name: [track.get(name) for track in tracks] for name in ("whole", "local")}
+
     def scorers(self, collection: Collection) -> list[Scorer]:
         if not presence(collection.array("chroma")).any():
             return []
         from coverfuse.features.audio.matching import ChromaAlignment, LearnedMatch
         from coverfuse.features.scorers import MaxMean, judged_by
 
-        learned = LearnedMatch(LEARNED, collection.array("whole"), collection.array("local"))
+        learned = LearnedMatch(LEARNED, *map(collection.array, ("whole", "local", "chroma")))
         aligned = ChromaAlignment(ALIGNED, collection.array("chroma"), learned.whole)
         frames = lengths(collection.array("chroma"))
         return [*judged_by([learned, aligned], frames), MaxMean(XCOVER, collection.array("xcover"))]
@@ -74,7 +91,11 @@ def chroma_of(collection: Collection) -> list[np.ndarray | None]:
     """Each track's chroma; None if it has none, or too little sound to compare."""
     found = zip(collection.parts("supplied-chroma", "chroma"), collection.parts("chroma", "chroma"), strict=True)
     chroma = [computed if supplied is None else supplied for supplied, computed in found]
-    return [c if c is not None and np.count_nonzero(np.ptp(c, axis=1)) >= _SHORTEST else None for c in chroma]
+    return [None if own is None else _if_audible(own) for own in chroma]
+
+
+def _if_audible(chroma: np.ndarray) -> np.ndarray | None:
+    return chroma if np.count_nonzero(np.ptp(chroma, axis=1)) >= _SHORTEST else None
 
 
 def _encoder(collection: Collection) -> Model:

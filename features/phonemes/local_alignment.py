@@ -8,11 +8,14 @@ import numpy as np
 from coverfuse.features.alignment import align, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
+from coverfuse.features.passages import Passage, best_paths
 from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa
 
 # The offset keeps two unrelated texts of one language, whose phones are not random, from aligning throughout.
 GAINS = np.round(5 * match_log_odds() - 0.7).astype(np.int16)
 _GAP, _MATCH = 6, 10  # the cost of a skipped phone, and about the gain of a matched one
+_BY_CHANCE = 20  # times the log of the number of places to start: about the best passage of strangers
+_HELD = 0.5  # seconds that a last phone lasts
 
 
 class LocalAlignment(Scorer):
@@ -51,6 +54,17 @@ class LocalAlignment(Scorer):
         """The first and last phone of the best passage, in the query and in the candidate."""
         ours, theirs = (self.numbers[self.starts[track] : self.starts[track + 1]] for track in (query, candidate))
         return np.reshape(find_passage(_profile(theirs, GAINS), ours, _GAP), (2, 2))
+
+    def align(self, query: int, candidate: int, most: int) -> list[Passage]:
+        ours, theirs = (self.numbers[self.starts[track] : self.starts[track + 1]] for track in (query, candidate))
+        by_chance, passages = int(_BY_CHANCE * np.log(2.0 + len(ours) * len(theirs))), []
+        for score, cells in best_paths(_profile(theirs, GAINS), ours, _GAP, by_chance, most):
+            (start, end), (their_start, their_end) = (
+                (np.nan, np.nan) if (times := self.times[track]) is None else times[places].tolist()
+                for track, places in zip((query, candidate), cells.reshape(2, 2), strict=True)
+            )
+            passages.append(Passage(start, end + _HELD, their_start, their_end + _HELD, score / by_chance))
+        return passages
 
     def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
         ends = zip((query, candidate), self._passage(query, candidate)[:, 1], strict=True)

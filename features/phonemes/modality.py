@@ -53,6 +53,21 @@ class Phonemes(Modality):
         bags = [None if track is None else _ngrams(track) for track in collection.array("numbers")]
         return collection.arrays | {"bag": bags}
 
+    def seconds(self, collection: Collection) -> np.ndarray:
+        return np.array([0 if times is None else times.max(initial=0) for times in collection.array("times")])
+
+    def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
+        """Only heard phones have times."""
+        arrays: Representation = {name: [None] * len(spans) for name in ("numbers", "times", "bag")}
+        for place, (row, start, end) in enumerate(spans):
+            numbers, times = collection.array("numbers")[row], collection.array("times")[row]
+            if numbers is not None and times is not None:
+                span = slice(*times.searchsorted([start, end]))
+                if len(own := numbers[span]) >= _LEAST_PHONES:
+                    arrays["numbers"][place], arrays["bag"][place] = own, _ngrams(own)
+                    arrays["times"][place] = times[span] - np.float32(start)
+        return arrays
+
     def scorers(self, collection: Collection) -> list[Scorer]:
         numbers = collection.array("numbers")
         if not presence(numbers).any():

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
 import coverfuse
-from coverfuse.cli import finetune
+from coverfuse.cli import finetune, printing
 from coverfuse.cli import options as o
-from coverfuse.cli.printing import show_results, show_verdict
 
-T = TypeVar("T")
 app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(finetune.app, name="finetune")
 
 
-def _call(function: Callable[..., T], arguments: dict[str, Any]) -> T:
-    """With a command's arguments, less those that only choose how it prints."""
-    own = {name: value for name, value in arguments.items() if name not in ("options", "json")}
-    return function(**own, **arguments["options"])
+def _answer(
+    function: Callable[..., Any], given: dict[str, Any], show: Callable[..., None], *, always: bool = True
+) -> None:
+    """Call it with a command's arguments, and print its result: ``always``, or only if there is no output."""
+    arguments = {name: value for name, value in given.items() if name not in ("options", "json")} | given["options"]
+    result = function(**arguments)
+    if given["json"]:
+        printing.show_json(getattr(result, "report_", result))
+    elif always or arguments["output"] is None:
+        show(result, arguments)
 
 
 def _show_version(asked: bool) -> None:
@@ -39,8 +43,17 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to work in.")] = Path("coverfuse-demo"),
     **options: Any,
 ) -> None:
-    """Make a small synthetic set of songs, train on it, and print the ablation."""
-    show_results(coverfuse.demo(output, **options))
+    """Sing a few synthetic songs, and show a search, a verdict and an ablation."""
+    results = coverfuse.demo(output, **options)
+    search = {"tracks": output / "tracks.csv", "queries": output / "medley.flac"}
+    pair, page = (output / "audio/03.flac", output / "audio/05.flac"), output / "evidence.html"
+    lines, verdict = coverfuse.scan(**search, **options), coverfuse.compare(*pair, output=page, **options)  # type: ignore[arg-type]
+    print(f"\n$ coverfuse scan {search['tracks']} --queries {search['queries']}")
+    printing.show_lines(lines, search)
+    print(f"\n$ coverfuse compare {pair[0]} {pair[1]} -o {page}")
+    printing.show_verdict(verdict, {})
+    print(f"\n$ coverfuse ablate {search['tracks']} -o {output / 'report.html'}   # in short")
+    printing.show_results(results[results["name"].str.fullmatch(r"all|\w+ alone")], {"metrics": ["map,interval,mr1"]})
 
 
 @app.command()
@@ -48,53 +61,53 @@ def demo(
 def extract(
     tracks: o.Tracks,
     output: Annotated[Path | None, Option("--output", "-o", help="A table of the lyrics and phones.")] = None,
+    json: o.Json = False,
     **options: Any,
 ) -> None:
     """Compute and store what the modalities need of each track."""
-    table = coverfuse.extract(tracks, output=output, **options)
-    counts = (f"{name.removeprefix('has_')} {count}" for name, count in table.filter(like="has_").sum().items())
-    print(f"{len(table)} tracks: {', '.join(counts)}; {table['error'].notna().sum()} skipped")
+    _answer(coverfuse.extract, locals(), printing.show_extracted)
 
 
 @app.command()
 @o.takes(*o.TRACK_OPTIONS)
-def index(tracks: o.Tracks, output: o.Folder, **options: Any) -> None:
+def index(tracks: o.Tracks, output: o.Folder, json: o.Json = False, **options: Any) -> None:
     """Index a catalogue for quick queries, or add tracks to its index."""
-    counts = coverfuse.index(tracks, output=output, **options)["status"].value_counts()
-    print(", ".join(f"{count} {status}" for status, count in counts.items()))
+    _answer(coverfuse.index, locals(), printing.show_statuses)
 
 
 @app.command()
 @o.takes(*o.EVERY_OPTION)
 def rank(
     tracks: o.Tracks,
-    output: o.Run,
+    output: o.Run = None,
     queries: o.Queries = None,
     ranker: o.Ranker = None,
     top: o.Top = "100",
     subset: o.Subset = None,
     precision: Annotated[float | None, Option(help="Keep only pairs that are sure enough for this precision.")] = None,
     explain: o.Explain = False,
+    json: o.Json = False,
     **options: Any,
 ) -> None:
     """Rank the tracks as covers of each query, or of each other."""
-    _call(coverfuse.rank, locals())
+    _answer(coverfuse.rank, locals(), printing.show_covers, always=False)
 
 
 @app.command()
 @o.takes(*o.EVERY_OPTION)
 def rerank(
     candidates: Annotated[Path, Argument(metavar="CANDIDATES", help="Another system's lists, matrix or embeddings.")],
-    output: o.Run,
+    output: o.Run = None,
     tracks: o.TracksOption = None,
     queries: o.Queries = None,
     ranker: o.Ranker = None,
     top: o.Top = "all",
     explain: o.Explain = False,
+    json: o.Json = False,
     **options: Any,
 ) -> None:
     """Rank exactly the pairs that another system listed."""
-    _call(coverfuse.rerank, locals())
+    _answer(coverfuse.rerank, locals(), printing.show_covers, always=False)
 
 
 @app.command()
@@ -110,13 +123,11 @@ def train(
     folds: o.Folds = 5,
     seed: o.Seed = 0,
     include_seen: o.IncludeSeen = False,
+    json: o.Json = False,
     **options: Any,
 ) -> None:
     """Train a ranker, and compare it with simpler methods on held-out works."""
-    ranker = _call(coverfuse.train, locals())
-    show_results(ranker.report_)
-    shares = (f"{name} {share:.0%}" for name, share in ranker.feature_importances_[:8].items())
-    print(f"The features that matter most: {', '.join(shares)}.")
+    _answer(coverfuse.train, locals(), printing.show_ranker)
 
 
 @app.command()
@@ -143,7 +154,7 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Measure runs on the same queries: MAP, MR1, NAR, precision, recall and nDCG."""
-    show_results(_call(coverfuse.evaluate, locals()), metrics or (), k, as_json=json)
+    _answer(coverfuse.evaluate, locals(), printing.show_results)
 
 
 @app.command()
@@ -166,11 +177,45 @@ def ablate(
     **options: Any,
 ) -> None:
     """Cross-validate a ranker for every subset of the modalities."""
-    show_results(_call(coverfuse.ablate, locals()), metrics or (), as_json=json)
+    _answer(coverfuse.ablate, locals(), printing.show_results)
 
 
 @app.command()
 @o.takes(*o.MODEL_OPTIONS)
-def compare(file_a: Path, file_b: Path, ranker: o.Ranker = None, **options: Any) -> None:
+def compare(
+    first: Annotated[Path, Argument(metavar="A", help="An audio file.")],
+    second: Annotated[Path, Argument(metavar="B", help="Another.")],
+    ranker: o.Ranker = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A page of the evidence: .html.")] = None,
+    json: o.Json = False,
+    **options: Any,
+) -> None:
     """Say whether two audio files are versions of one song, and why."""
-    show_verdict(coverfuse.compare(file_a, file_b, ranker=ranker, **options))
+    _answer(coverfuse.compare, locals(), printing.show_verdict)
+
+
+@app.command()
+@o.takes(*o.TRACK_OPTIONS)
+def scan(
+    tracks: o.Tracks,
+    queries: Annotated[Path, Option(metavar="RECORDINGS", help="A file, a folder or a table of recordings to scan.")],
+    ranker: o.Ranker = None,
+    output: o.Answer = None,
+    json: o.Json = False,
+    **options: Any,
+) -> None:
+    """Find the tracks' works in a live set, medley, broadcast or video, and say when."""
+    _answer(coverfuse.scan, locals(), printing.show_lines, always=False)
+
+
+@app.command()
+@o.takes(*o.TRACK_OPTIONS)
+def group(
+    tracks: o.Tracks, ranker: o.Ranker = None, output: o.Answer = None, json: o.Json = False, **options: Any
+) -> None:
+    """Sort tracks into works, and tell copies of one recording from covers."""
+    _answer(coverfuse.group, locals(), printing.show_groups, always=False)
+
+
+for command in (*app.registered_commands, *finetune.app.registered_commands):
+    command.short_help = command.callback.__doc__  # else the list of commands cuts it off

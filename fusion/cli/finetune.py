@@ -9,7 +9,7 @@ import coverfuse
 from coverfuse.cli import options as o
 from coverfuse.cli.printing import show_table
 
-app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Train one of the networks on your own data.")
+app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a network on your own data.")
 Steps = Annotated[int, Option(min=1, help="Training steps.")]
 Epochs = Annotated[int, Option(min=1, help="The most epochs; the best is kept.")]
 Base = Annotated[str | None, Option(help="The Hugging Face name or the folder of the model to start from.")]

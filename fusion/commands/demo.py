@@ -3,7 +3,9 @@
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import soundfile
 
 from coverfuse.commands.ablate import ablate
 from coverfuse.commands.train import train
@@ -11,10 +13,12 @@ from coverfuse.errors import InputError
 from coverfuse.io import writing
 from coverfuse.models.folders import user_path
 from coverfuse.runtime.config import Folder, documents_options
-from coverfuse.synthetic.performance import write_performance
+from coverfuse.synthetic.performance import perform, write_performance
+from coverfuse.synthetic.singer import RATE
 from coverfuse.synthetic.songbook import SONGS
 
 _MARK = ".coverfuse-demo"
+_MEDLEY = (4, 1, 2)  # works
 _TITLES = ("{}", "Synthetic Choir - {} (Official Video)", "{} [acoustic cover]")
 log = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ def demo(
     """Synthesise three versions each of eight public-domain songs, train a ranker, and return the ablation.
 
     Args:
-        folder: It receives the audio, ``tracks.csv``, the ``ranker`` and ``report.html``.
+        folder: It receives the audio, ``tracks.csv``, a ``medley.flac``, the ``ranker`` and ``report.html``.
         {options}
 
     Returns:
@@ -56,6 +60,8 @@ def demo(
             title = f"Track {number}" if (version, work % 3) == (1, 1) else title.format(song.title)
             rows.append({"id": f"{number:02}", "work": song.title, "audio": f"audio/{number:02}.flac", "title": title})
     writing.write(pd.DataFrame(rows), folder / "tracks.csv", writing.TABLES)
+    medley = np.concatenate([np.tile(perform(SONGS[work], 100 + work), 2) for work in _MEDLEY])
+    soundfile.write(folder / "medley.flac", medley, RATE)
     train(folder / "tracks.csv", folds=4, output=folder / "ranker", **options)
     results = ablate(folder / "tracks.csv", folds=4, output=folder / "report.html", **options)
     log.info(

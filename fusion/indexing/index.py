@@ -48,6 +48,10 @@ class Index:
         except (KeyError, TypeError) as error:
             raise damaged(folder, error) from error
 
+    def has(self, modality: str) -> bool:
+        """Whether any track has arrays of it."""
+        return any(part.has(modality) for part in self.segments.parts)
+
     def save(self, folder: Path) -> "Index":
         """Make this the folder's index, and return it as it is there."""
         facts = {"basis": vars(self.basis), "manifest": self.manifest.to_json(), "trained_on": self.trained_on}

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coverfuse.features.arrays import Arrays, Representation, join_ragged
 from coverfuse.io.atomic import replacing
-from coverfuse.io.schema import FINGERPRINT
+from coverfuse.io.schema import FINGERPRINT, modality_of
 
 _ARRAYS = pa.schema({"header": pa.string(), "data": pa.large_binary()})
 _VALUES, _STARTS, _SEARCH = ":values", ":starts", "@"
@@ -89,6 +90,9 @@ class Segment:
     def columns(self) -> list[str]:
         return [name.removesuffix(_VALUES) for name in self.arrays if name.endswith(_VALUES)]
 
+    def has(self, modality: str) -> bool:
+        return any(len(self.arrays[column + _VALUES]) for column in self.columns() if modality_of(column) == modality)
+
     def take(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
         """These tracks' arrays in one column."""
         if column + _VALUES not in self.arrays:
@@ -130,7 +134,14 @@ class Segments:
         return ~self.labels["id"].duplicated(keep="last").to_numpy()
 
     def rows_with(self, column: str, values: pd.Series) -> np.ndarray:
-        return np.flatnonzero(self.labels[column].isin(values.dropna()) & self.live)
+        wanted = pa.array(values.dropna().astype("str"), pa.large_string())
+        found = [
+            start + np.flatnonzero(pc.is_in(part.table[column].cast(wanted.type), wanted))
+            for part, start in zip(self.parts, self.starts, strict=False)
+            if column in part.table.column_names and len(wanted)
+        ]
+        rows = np.concatenate([np.zeros(0, int), *found])
+        return rows[self.live[rows]]
 
     def tracks(self, rows: np.ndarray | None = None) -> pd.DataFrame:
         """The table of these rows, which are in order; by default, of all that are live."""

@@ -15,14 +15,17 @@ _ANCHORS, _DEPTH = 4, 150  # for each query: the most anchors, and how many cand
 _EVEN, _STEEPNESS, _WEAKEST = 3.4, 2.0, 0.08  # an edge weighs a half at this summary; a lighter one makes no anchor
 
 
-def diffusion_gains(pairs: Pairs, summary: np.ndarray, link: Callable[[Pairs], np.ndarray] | None) -> np.ndarray:
+def diffusion_gains(
+    pairs: Pairs, summary: np.ndarray, link: Callable[[Pairs], np.ndarray] | None, may_anchor: np.ndarray
+) -> np.ndarray:
     """How much each pair's ``summary`` gains by way of anchors: half by its mean over both tracks' neighbourhoods,
     and half by its best chain.
 
-    ``link`` gives the summary of any other pairs, if that can be had. The pairs are sorted by query.
+    ``link`` gives the summary of any other pairs, if that can be had. The pairs are sorted by query. A candidate
+    that holds other works as well must not be among those that ``may_anchor``.
     """
     gains, ranks = np.where(np.isnan(summary), summary, 0), ranks_within(pairs.queries, summary)
-    anchors = np.flatnonzero((ranks <= _ANCHORS) & (_edge(summary) >= _WEAKEST))
+    anchors = np.flatnonzero(may_anchor & (ranks <= _ANCHORS) & (_edge(summary) >= _WEAKEST))
     if link is None or not len(anchors):
         return gains
     near = np.flatnonzero((ranks <= _DEPTH) & ~np.isnan(summary))

@@ -63,6 +63,10 @@ class Fusion:
             for name in self.weights:
                 own = [(name in owners) / len(owners) for owners in map(owners_of, self.inputs)]
                 shares[name] += parts @ [*own, 1 / len(self.weights)]
+        present = shares.columns.intersection(modalities_of(table))
+        absent = shares.columns.difference(present)  # the trees read them as neutral, which is no modality's doing
+        shares[present] += shares[absent].to_numpy().sum(1, keepdims=True) / max(len(present), 1)
+        shares[absent] = 0.0
         if self.no_evidence is not None:
             shares.loc[~is_judged(table)] = 0
             shares.loc[~is_judged(table), modalities_of(table)] = self.no_evidence / len(modalities_of(table))

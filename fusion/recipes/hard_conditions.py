@@ -11,7 +11,7 @@ import pandas as pd
 
 import coverfuse
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.audio.chroma import FRAME_RATE
+from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.features.lyrics.cleaning import words_of
 from coverfuse.finetuning.works import split_works

@@ -57,7 +57,13 @@ def new_index(tracks: pd.DataFrame, modalities: Sequence[Modality], resources: R
 
 
 def extract(
-    index: Index, tracks: pd.DataFrame, selection: Selection, resources: Resources, *, given: Pairs | None = None
+    index: Index,
+    tracks: pd.DataFrame,
+    selection: Selection,
+    resources: Resources,
+    *,
+    given: Pairs | None = None,
+    quiet: bool = False,
 ) -> Catalogue:
     """The index, and after it these tracks. Statistics are the index's, or else counted over these candidates.
 
@@ -70,7 +76,7 @@ def extract(
         tracks, counted = tracks[labels].join(tracks.drop(columns=labels)[used]), counted & used
     collection = collection_of(tracks, resources, Statistics(counted, dict(index.statistics)))
     requests = {modality.name: modality.requests(collection) for modality in selection.modalities}
-    answers = answer_requests(collection.tracks, [r for own in requests.values() for r in own], resources)
+    answers = answer_requests(collection.tracks, [r for own in requests.values() for r in own], resources, quiet)
     arrays = {
         modality.name: modality.represent(replace(collection, arrays=answers.arrays(requests[modality.name])))
         for modality in selection.modalities

@@ -23,8 +23,9 @@ from coverfuse.io.index_folder import is_index
 from coverfuse.io.schema import FINGERPRINT
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
-from coverfuse.retrieval import extraction, rankers, runs, upgrade
+from coverfuse.retrieval import cutting, extraction, grouping, rankers, runs, upgrade
 from coverfuse.retrieval.indexer import Indexer
+from coverfuse.retrieval.parts import Parts
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.runs import Listing, Top
@@ -65,14 +66,18 @@ class Pipeline:
         self._own_ranker, self._by_default = rankers.load_ranker(ranker), ranker is None
         self._usual = list(self._own_ranker.fusion_.weights) if self._own_ranker else None
 
-    def open(self, tracks: Source) -> Catalogue:
-        """A catalogue for many queries: an index's folder, or any other ``tracks``, which are indexed in memory."""
+    def open(self, tracks: Source, *, in_time: bool = False) -> Catalogue:
+        """A catalogue for many queries: an index's folder, or any other ``tracks``, which are indexed in memory.
+
+        With ``in_time``, only the modalities that ``scan`` uses are prepared.
+        """
         if not (folder := as_path(tracks)) or not is_index(folder):
             table = load_tracks(tracks, columns=self.config.columns)
             table = table[is_candidate(table)].assign(**{FINGERPRINT: fingerprints(table, self.resources.cache)})
             if self.config.scores:
                 raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
             modalities, resources = select(table, [], self.config, self._usual).modalities, self.resources
+            modalities = cutting.in_time(modalities) or modalities if in_time else modalities
             index = Indexer(modalities, resources).build(table, model_options(self.config))
         else:
             index, source = Index.open(folder), str(folder)
@@ -154,26 +159,56 @@ class Pipeline:
             explain: Add each modality's share of the score.
         """
         listing = Listing.parse(top, precision, explain)
-        ranker = self._ranker_for(catalogue)
-        if self._by_default and not ranker and not runs.lone_system(catalogue):
-            unknown = ", ".join(rankers.unknown_to_default(catalogue))
-            log.info("using training-free fusion, as the default ranker does not know %s", unknown)
         catalogue, asked = self._with_queries(catalogue, queries)
-        parts, known, record = [], [], ranker.trained_on_ if ranker else {}
-        for pairs in self._shortlists(catalogue, np.sort(asked), depth_for(listing.top)):
-            for table in self.score(catalogue, pairs, for_ranker=ranker is not None):
-                parts.append(runs.make_run(catalogue, table, ranker, listing))
-                known.append(seen_by_scores(table, catalogue.ids, record))
-        if not parts:
+        run = self._run(catalogue, asked, listing)
+        if run is None:
             raise InputError("ranking needs a query and at least one other track to compare it with")
-        run = pd.concat(parts, ignore_index=True)
-        seen = runs.seen_queries(catalogue, np.unique(asked), record, np.concatenate(known))
-        run.insert(5, "seen_in_training", seen[run["query"]])
         if precision and len(unanswered := asked[~np.isin(asked, run["query"])]):
             log.info(
                 "none found for %d of %d queries: %s", len(unanswered), len(asked), some(catalogue.ids[unanswered])
             )
         return runs.with_ids(run, catalogue, asked)
+
+    def scan(self, catalogue: Catalogue, recordings: Source) -> pd.DataFrame:
+        """The works of an opened ``catalogue`` that some ``recordings`` hold, as ``coverfuse.scan`` returns them."""
+        if len(catalogue.extracted.tracks):
+            raise InputError("only a catalogue from `open` can be scanned against")
+        from coverfuse.retrieval.scanning import scan
+
+        return scan(catalogue, read_queries(recordings, self.config.columns), self._judge)
+
+    def group(self, catalogue: Catalogue) -> pd.DataFrame:
+        """The works among the tracks of a ``catalogue``, as ``coverfuse.group`` returns them."""
+        catalogue, rows = self._with_queries(catalogue, None)
+        return grouping.find_groups(catalogue, self._run(catalogue, rows, Listing(DEPTH, grouping.WEAKEST)), rows)
+
+    def _run(self, catalogue: Catalogue, queries: np.ndarray, listing: Listing) -> pd.DataFrame | None:
+        """With rows for ids; None if there is no pair."""
+        ranker, ordered = self._ranker_for(catalogue), np.unique(queries)
+        if self._by_default and not ranker and not runs.lone_system(catalogue):
+            unknown = ", ".join(rankers.unknown_to_default(catalogue))
+            log.info("using training-free fusion, as the default ranker does not know %s", unknown)
+        parts, record = Parts(catalogue, ordered, self._judge), ranker.trained_on_ if ranker else {}
+        lists, known = [], []
+        for pairs in self._shortlists(catalogue, ordered, depth_for(listing.top)):
+            if catalogue.extracted.given is None and len(proposed := parts.proposed(pairs.queries)):
+                pairs = Pairs.union([pairs, proposed])
+            for table in self.score(catalogue, pairs, for_ranker=ranker is not None):
+                lists.append(runs.make_run(catalogue, table, ranker, listing, parts))
+                known.append(seen_by_scores(table, catalogue.ids, record))
+        if not lists:
+            return None
+        run, seen = (
+            pd.concat(lists, ignore_index=True),
+            runs.seen_queries(catalogue, ordered, record, np.concatenate(known)),
+        )
+        run.insert(5, "seen_in_training", seen[run["query"]])
+        return run
+
+    def _judge(self, catalogue: Catalogue, pairs: Pairs) -> np.ndarray:
+        ranker = self._ranker_for(catalogue)
+        tables = self.score(catalogue, pairs, for_ranker=ranker is not None)
+        return np.concatenate([runs.log_ratios_of(table, ranker) for table in tables])
 
     def _shortlists(self, catalogue: Catalogue, queries: np.ndarray, depth: int | None) -> Iterator[Pairs]:
         if catalogue.extracted.given is None:

@@ -18,6 +18,7 @@ from coverfuse.features.arrays import Arrays, Representation, digest
 from coverfuse.features.collection import Recording, Request
 from coverfuse.features.resources import Resources, store_kind
 from coverfuse.models import cores
+from coverfuse.runtime.workers import progress
 
 _GROUP = 8  # tracks whose windows may be decoded together
 Wanted = tuple[dict[str, Any], list[str]]  # a track's cells, and the names of its requests
@@ -40,7 +41,9 @@ class Answers:
         return arrays
 
 
-def answer_requests(tracks: pd.DataFrame, requests: Sequence[Request], resources: Resources) -> Answers:
+def answer_requests(
+    tracks: pd.DataFrame, requests: Sequence[Request], resources: Resources, quiet: bool = False
+) -> Answers:
     requests = [request for request in requests if request.rows.any()]
     cells, store = filled_cells(tracks) if requests else [], resources.cache
     answers = Answers({request.name: [None] * len(tracks) for request in requests}, {})
@@ -59,15 +62,18 @@ def answer_requests(tracks: pd.DataFrame, requests: Sequence[Request], resources
                 missing[row][request.name] = (kind, key)
 
     if rows := sorted(missing):
-        log.info("extracting %d of %d tracks", len(rows), len(tracks))
+        log.log(logging.DEBUG if quiet else logging.INFO, "extracting %d of %d tracks", len(rows), len(tracks))
+        bar = progress(len(rows), "" if quiet else "extracting", "track")
         wanted = [(cells[row], list(missing[row])) for row in rows]
         for row, found in zip(rows, _extract_all(wanted, requests, resources), strict=True):
+            bar.update()
             for name, result in found.items():
                 if isinstance(result, str):
                     answers.skipped[row] = result
                 else:
                     store.put(*missing[row][name], result)
                     answers.results[name][row] = result
+        bar.close()
     return answers
 
 
@@ -80,7 +86,7 @@ def _extract_all(wanted: list[Wanted], requests: Sequence[Request], resources: R
         groups.append(wanted[start : start + size])
         start += size
     work = functools.partial(_extract, {request.name: replace(request, rows=np.zeros(0)) for request in requests})
-    return itertools.chain.from_iterable(resources.workers.map(work, groups, "extracting", network=True))
+    return itertools.chain.from_iterable(resources.workers.map(work, groups, "", network=True))
 
 
 def _extract(requests: dict[str, Request], group: list[Wanted]) -> list[Found]:

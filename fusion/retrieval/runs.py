@@ -18,6 +18,8 @@ from coverfuse.ranking.calibration import NO_EVIDENCE, probabilities, query_kind
 from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.learning import Fusion
 from coverfuse.ranking.summary import summarise
+from coverfuse.retrieval.cutting import in_time
+from coverfuse.retrieval.parts import Parts
 
 if TYPE_CHECKING:
     from coverfuse.ranking.ranker import Ranker
@@ -45,7 +47,9 @@ class Listing:
         return cls(None if everything else int(top), precision, explain)
 
 
-def make_run(catalogue: Catalogue, table: pd.DataFrame, ranker: "Ranker | None", listing: Listing) -> pd.DataFrame:
+def make_run(
+    catalogue: Catalogue, table: pd.DataFrame, ranker: "Ranker | None", listing: Listing, parts: Parts
+) -> pd.DataFrame:
     """With no ``ranker``, by training-free fusion. The result has rows for ids; see ``with_ids``."""
     fusion = ranker.fusion_ if ranker else Fusion(dict.fromkeys(modalities_of(table), 1.0))
     pairs, lone = Pairs.of(table), None if ranker else lone_system(catalogue)
@@ -53,18 +57,40 @@ def make_run(catalogue: Catalogue, table: pd.DataFrame, ranker: "Ranker | None",
         table, scores = _as_given(lone, table)
     else:
         scores = fusion.scores(table)
+    as_wholes = log_ratios_of(table, ranker, scores)
+    log_ratios = parts.raised(pairs, as_wholes)
+    gains = _score_gains(pairs.queries, scores, as_wholes, log_ratios)
+    scores = scores + gains
     ranks = ranks_within(pairs.queries, scores, lone.order(pairs) if lone else None)
-    log_ratios = (
-        ranker.log_ratios(table, scores) if ranker else untrained_log_ratios(table, query_kinds(table, pairs.queries))
-    )
     chances = probabilities(pairs.queries, log_ratios, _rivals(catalogue, ranker))
     kept = (ranks <= (listing.top or len(ranks))) & (chances >= (listing.precision or 0))
     run, table = table[list(SIDES)].assign(score=scores, rank=ranks, probability=chances)[kept], table[kept]
-    parts = [run, _match_times(catalogue, run, table), table[features_of(table)]]
+    columns = [run, _match_times(catalogue, run, table), table[features_of(table)]]
     if listing.explain and len(table):
         shares = run["score"].to_frame(lone.name) if lone else fusion.shares(table)[modalities_of(table)]
-        parts.append(shares.rename(columns=lambda name: derived_column(name, "share")))
-    return pd.concat(parts, axis=1)
+        if gains.any():
+            timed = shares.columns.intersection([modality.name for modality in in_time(catalogue.modalities)])
+            shares[timed] += gains[kept, None] / len(timed)
+        columns.append(shares.rename(columns=lambda name: derived_column(name, "share")))
+    return pd.concat(columns, axis=1)
+
+
+def log_ratios_of(table: pd.DataFrame, ranker: "Ranker | None", scores: np.ndarray | None = None) -> np.ndarray:
+    """Of a candidates table, whose ``scores`` by the ranker may be known already."""
+    if ranker is None:
+        return untrained_log_ratios(table, query_kinds(table, table["query"].to_numpy()))
+    return ranker.log_ratios(table, ranker.fusion_.scores(table) if scores is None else scores)
+
+
+def _score_gains(queries: np.ndarray, scores: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """What brings a pair whose log ratio was raised to the score that such a ratio has in its list."""
+    gains = np.zeros(len(scores))
+    for query in np.unique(queries[after > before]):
+        rows = np.arange(*queries.searchsorted([query, query + 1]))
+        raised, ratios = rows[after[rows] > before[rows]], np.sort(before[rows])
+        due = np.interp(after[raised], ratios, np.sort(scores[rows])) + (after[raised] - ratios[-1]).clip(0)
+        gains[raised] = (due - scores[raised]).clip(0)
+    return gains
 
 
 def lone_system(catalogue: Catalogue) -> System | None:

@@ -18,6 +18,7 @@ from coverfuse.ranking.diffusion import diffusion_gains
 from coverfuse.ranking.normalisation import COHORT_SIZE, Normaliser
 from coverfuse.ranking.nulls import bundled_nulls
 from coverfuse.ranking.summary import summarise
+from coverfuse.retrieval.cutting import LONG, durations
 from coverfuse.retrieval.pair_scores import PairScores, content_keys
 from coverfuse.runtime.workers import ONE_BLAS_THREAD
 
@@ -100,6 +101,7 @@ class Scoring:
 
     def __init__(self, catalogue: Catalogue, view: View, rows: np.ndarray, saved: Mapping[str, Feature]):
         self.view, needed, keys = view, view.positions(rows), content_keys(catalogue)
+        self.seconds = durations(catalogue, view.rows)
         self.modalities: dict[str, list[NormalisedScorer]] = {name: [] for name in view.scorers}
         with ONE_BLAS_THREAD:
             for name, scorers in view.scorers.items():
@@ -125,6 +127,7 @@ class Scoring:
         columns = {"query": pairs.queries, "candidate": pairs.candidates}
         pairs = Pairs(self.view.positions(pairs.queries), self.view.positions(pairs.candidates))
         passages = {}
+        is_part = self.seconds[pairs.candidates] > np.maximum(LONG, 2 * self.seconds[pairs.queries])  # of a medley
         with ONE_BLAS_THREAD:
             for name, scorers in self.modalities.items():
                 columns |= self._modality(name, pairs, lists=True)
@@ -137,7 +140,7 @@ class Scoring:
                 if not for_ranker:
                     continue
                 link = None if isinstance(scorer, Lists) else functools.partial(self._summary, name)
-                columns[derived_column(name, "neighbours")] = diffusion_gains(pairs, summary, link)
+                columns[derived_column(name, "neighbours")] = diffusion_gains(pairs, summary, link, ~is_part)
                 if (found := _passages([own.scorer for own in scorers], pairs, summary)) is not None:
                     passages[name] = found
                     columns[derived_column(name, "coverage")] = np.ptp(found, axis=2).max(1)

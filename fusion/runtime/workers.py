@@ -18,12 +18,14 @@ from tqdm import tqdm
 
 from coverfuse.errors import InputError, first_line
 from coverfuse.features.resources import Resources
+from coverfuse.runtime import invocation
 from coverfuse.runtime.config import Config
 from coverfuse.runtime.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_OPEN_FILES = 8  # each is held decoded in memory
+_LOG_LINE = "{desc}: {n_fmt} of {total_fmt}, {remaining} left\n"
 
 
 def resources_for(config: Config) -> Resources:
@@ -64,10 +66,10 @@ class Threads:
     """Our kernels, FFmpeg, rapidfuzz and torch all release the interpreter's lock."""
 
     def __init__(self, jobs: int):
-        self.jobs = jobs
+        self.jobs, self.width = jobs, min(jobs, _MOST_OPEN_FILES)
 
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
-        pool = ThreadPoolExecutor(min(self.jobs, _MOST_OPEN_FILES) if network else self.jobs)
+        pool = ThreadPoolExecutor(self.width if network else self.jobs)
         try:
             yield from _with_progress(pool.map(work, items), label, len(items))
         finally:  # an interrupt does not wait for the tasks that have begun
@@ -92,6 +94,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise InputError(f"no Ray cluster answers at {address}: {first_line(error)}") from error
         self.ray, self.gpus = ray, int(device != "cpu" and "GPU" in ray.cluster_resources())
+        self.width = int(ray.cluster_resources().get("CPU", 1))
         self.sent: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # a scorer travels once
 
     def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
@@ -101,7 +104,7 @@ class Cluster:
         if items and work not in self.sent:
             self.sent[work] = self.ray.put(work)
         task: Any = self.ray.remote(num_gpus=gpus, max_calls=0)(_call)  # workers live on, with their models loaded
-        ahead = 4 * int(self.ray.cluster_resources().get("CPU", 1))
+        ahead = 4 * self.width
         running: deque[Any] = deque()
         for number, item in enumerate(items, 1):
             running.append(task.remote(self.sent[work], item))
@@ -116,6 +119,16 @@ def _call(work: Callable[[T], R], item: T) -> R:
     return work(item)
 
 
+def progress(total: int, label: str, unit: str = "task") -> tqdm:
+    """A bar with the time left, once the work takes a while; in a log, a line now and then. With no label, nothing."""
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    is_shown = bool(label) and (on_terminal or bool(invocation.words))
+    pace = {"delay": 1} if on_terminal else {"delay": 20, "mininterval": 20, "bar_format": _LOG_LINE}
+    return tqdm(desc=label, total=total or None, unit=unit, leave=False, smoothing=0, disable=not is_shown, **pace)
+
+
 def _with_progress(results: Iterable[R], label: str, count: int) -> Iterator[R]:
-    """A progress bar on a terminal, once the work takes a while."""
-    yield from tqdm(results, label, count, leave=False, disable=None, delay=1)
+    with progress(count, label) as bar:
+        for result in results:
+            bar.update()
+            yield result

@@ -1,0 +1,145 @@
+"""How well `scan`, `group` and `compare` answer.
+
+    python benchmarks/answers.py JOB
+
+COVERFUSE_DATA names the folder of data sets. The medleys are synthetic: real passages, end to end.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import librosa
+import numpy as np
+import pandas as pd
+import soundfile
+import typer
+from sklearn.metrics.cluster import pair_confusion_matrix
+
+import coverfuse
+from coverfuse.eval.splits import assign_folds
+from coverfuse.features.decoding import RATE, decode
+from coverfuse.recipes.hard_conditions import youtube_part
+
+DATA = Path(os.environ["COVERFUSE_DATA"])
+PASSAGE = 40  # seconds
+app = typer.Typer(add_completion=False)
+
+
+def strangers():
+    """Real songs that are in no catalogue here."""
+    return [
+        file
+        for name in ("jamendolyrics", "karaoke-songs", "sinhala-songs")
+        for file in sorted((DATA / name).rglob("*.opus"))
+    ]
+
+
+def medley(covers, generator):
+    """A passage of each cover, with a stranger's before every other one; and where each work is."""
+    files, works = [], []
+    for number, cover in enumerate(covers.sample(frac=1, random_state=generator).itertuples()):
+        files += [generator.choice(strangers())] * (1 - number % 2) + [cover.audio]
+        works += [None] * (1 - number % 2) + [cover.work]
+    songs = [decode(file) for file in [*files, generator.choice(strangers())]]
+    parts = [song[generator.integers(max(1, len(song) - PASSAGE * RATE)) :][: PASSAGE * RATE] for song in songs]
+    edges = np.cumsum([0, *map(len, parts)]) / RATE
+    truth = pd.DataFrame({"work": works, "start": edges[:-2], "end": edges[1:-1]}).dropna()
+    return np.concatenate([part / max(part.std(), 1e-3) / 10 for part in parts]), truth
+
+
+def medley_cases(report):
+    """Catalogues, each with a medley of other versions. For tuning, youtube-covers fills the catalogue up."""
+    generator = np.random.default_rng(0)
+    if report:
+        tracks = coverfuse.load_tracks(DATA / "covers80")
+        covers = tracks[tracks["list"] == "2"].sample(frac=1, random_state=0)
+        return [(tracks[tracks["list"] == "1"], *medley(covers[n::8], generator)) for n in range(8)]
+    tracks = coverfuse.load_tracks(DATA / "web-covers")
+    tracks, cases = tracks[tracks["work"].duplicated(keep=False)], []
+    filling = youtube_part(DATA, report=True).drop(columns="title", errors="ignore").drop_duplicates("work")
+    for _ in range(16):
+        pairs = tracks.groupby("work").sample(2, random_state=generator)
+        cases.append((pd.concat([pairs[::2], filling]), *medley(pairs[1::2], generator)))
+    return cases
+
+
+def score_lines(lines, truth, catalogue):
+    """A line is right if it names the work and overlaps its passage; a second line of one passage is false."""
+    lines = lines.assign(work=lines["candidate"].map(catalogue.set_index("id")["work"]))
+    both = lines.merge(truth, on="work", suffixes=("", "_true")).query("start < end_true and end > start_true")
+    both = both.drop_duplicates("work")
+    errors = [*(both["start"] - both["start_true"]).abs(), *(both["end"] - both["end_true"]).abs()]
+    return {"found": len(both), "false": len(lines) - len(both), "passages": len(truth), "errors": errors}
+
+
+def show_scores(scores):
+    total = pd.DataFrame(scores).sum()
+    f1 = 2 * total["found"] / (total["found"] + total["false"] + total["passages"])
+    print(
+        f"{total.drop('errors').to_dict()}, F1 {f1:.3f}, median edge {np.median(total['errors']):.1f} s off", flush=True
+    )
+
+
+@app.command()
+def medleys(report: bool = False):
+    """From web-covers, to tune on; with --report, from Covers80."""
+    show_scores(
+        [score_lines(coverfuse.scan(c, queries=(audio, RATE)), truth, c) for c, audio, truth in medley_cases(report)]
+    )
+
+
+@app.command()
+def unrelated(talk: Path, index: Path):
+    """An hour of strangers and ``talk`` against Covers80's originals and an ``index``, timed beside `extract`."""
+    songs = [decode(file)[: 100 * RATE] for file in strangers()[::-1]]
+    hour = np.concatenate([decode(talk)[: 600 * RATE], *songs])[: 3600 * RATE]
+    originals = coverfuse.load_tracks(DATA / "covers80").query("list == '1'")
+    with tempfile.TemporaryDirectory() as folder:
+        soundfile.write(file := Path(folder, "hour.flac"), hour, RATE)
+        print(f"{len(hour) / RATE:.0f} s give {len(coverfuse.scan(originals, queries=file))} lines against 80 tracks")
+        for number, command in enumerate((["extract", file], ["scan", index, "--queries", file])):
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-m", "coverfuse", *command, "--store", f"{folder}/{number}"], check=True)
+            print(f"{command[0]}: {time.perf_counter() - start:.1f} s", flush=True)
+
+
+def pairwise_f1(works, groups):
+    (_, false), (missed, found) = pair_confusion_matrix(works, groups)
+    f1 = 2 * found / (2 * found + false + missed)
+    return f"F1 {f1:.3f} ({found // 2} pairs found, {false // 2} false, {missed // 2} missed)"
+
+
+@app.command()
+def groups():
+    """youtube-covers without titles: the works that the bundled ranker never saw, and all by cross-validation."""
+    options, unseen = {"modalities": "audio,phonemes,lyrics"}, youtube_part(DATA, report=True)
+    print("bundled ranker:", pairwise_f1(unseen["work"], coverfuse.group(unseen, **options)["group"]))
+    tracks = coverfuse.load_tracks(DATA / "youtube-covers")
+    halves = assign_folds(tracks["work"], 2) == 0
+    found = [coverfuse.group(tracks[own], ranker=coverfuse.train(tracks[~own], **options)) for own in (halves, ~halves)]
+    print("trained on the other half:", pairwise_f1(tracks["work"], tracks.merge(pd.concat(found), on="id")["group"]))
+
+
+@app.command()
+def changes():
+    """Ninety seconds of a song against itself in another key and at another tempo, by a phase vocoder."""
+    generator, rows = np.random.default_rng(0), []
+    for file in strangers()[::2]:
+        song, semitones, tempo = (
+            decode(file)[20 * RATE : 110 * RATE],
+            generator.integers(-5, 7),
+            generator.uniform(0.75, 1.3),
+        )
+        pitch = 2 ** (semitones / 12)
+        changed = librosa.effects.time_stretch(song, rate=tempo / pitch), round(RATE * pitch)
+        told = coverfuse.compare((song, RATE), changed, modalities="audio").iloc[0]
+        rows.append({"key is right": told["semitones"] == semitones, "tempo error": abs(told["tempo"] / tempo - 1)})
+    print(pd.DataFrame(rows).agg(["count", "mean", "max"]))
+
+
+if __name__ == "__main__":
+    app()
