@@ -1,6 +1,8 @@
 """Arrays are all that the store and an index hold: their types, their hashes, and text packed into them."""
 
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,11 @@ def digest(item: Any) -> str:
     if isinstance(item, np.ndarray):
         return xxhash.xxh3_128_hexdigest(f"{item.dtype}{item.shape}".encode() + item.tobytes())
     return xxhash.xxh3_128_hexdigest(str(item).encode(errors="surrogatepass"))
+
+
+def hash_file(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
 
 def pack_text(text: str) -> np.ndarray:

@@ -102,6 +102,17 @@ class Postings:
         asked = sparse.csr_matrix((queries.data[found], places[found], starts), (queries.shape[0], len(self.keys)))
         return (asked @ sparse.csr_matrix((self.weights, self.tracks, self.starts), (len(self.keys), size))).toarray()
 
+    def some_cosines(self, keys: np.ndarray, values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tracks that share one bag's heaviest terms, as far as ``most`` postings go, and their cosines so far."""
+        places, found = _find(self.keys, keys)
+        order = np.argsort(-values[found], kind="stable")
+        places, values = places[found][order], values[found][order]
+        counts = self.starts[places + 1] - self.starts[places]
+        counts = counts * (counts.cumsum() - counts < most)
+        read = np.arange(counts.sum()) + np.repeat(self.starts[places] - counts.cumsum() + counts, counts)
+        tracks, owners = np.unique(self.tracks[read], return_inverse=True)
+        return tracks, np.bincount(owners, self.weights[read] * values.repeat(counts), len(tracks))
+
 
 def _find(ordered: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each key's place among the ordered ones, and whether it is there at all."""

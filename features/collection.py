@@ -53,6 +53,7 @@ class Request:
         source: The column that holds the file.
         hint: A column whose value also decides the result.
         finish: For work that is faster in batches: from what ``extract`` gave for several tracks to their arrays.
+        network: Whether it runs a network. On a cluster, only such requests get a share of a GPU.
 
     Example:
         >>> coverfuse.Request("loudness", 1, collection.has("audio"), loudness)
@@ -65,6 +66,7 @@ class Request:
     source: str = "audio"
     hint: str | None = None
     finish: Callable[[list[Any]], list[Arrays]] | None = None
+    network: bool = True
 
 
 @dataclass(frozen=True)

@@ -40,14 +40,26 @@ class Cache(Protocol):
     def put(self, kind: str, key: str, arrays: Arrays) -> None: ...
     def file_digest(self, path: str | Path) -> str: ...
     def content_digest(self, source: Any) -> str: ...
+    def __hash__(self) -> int: ...
 
 
 class Workers(Protocol):
-    """Threads here, or a cluster. ``work`` must be picklable; it may use a GPU if it runs a ``network``."""
+    """Threads here, or a cluster. ``work`` must be picklable; it may use a GPU if it runs a ``network``.
+
+    ``prepare`` does a part of the work that needs no GPU. It is called only where that frees one.
+    """
 
     width: int  # how many recordings they hear at once
 
-    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]: ...
+    def map(
+        self,
+        work: Callable[[T], R],
+        items: Sequence[T],
+        label: str,
+        *,
+        network: bool = False,
+        prepare: Callable[[T], T] | None = None,
+    ) -> Iterator[R]: ...
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,13 @@ class Resources:
         return self._found[str(name)]
 
     def cached(
-        self, name: str, settings: Any, items: Sequence[T | None], compute: Callable[[list[T]], list[Arrays]]
+        self,
+        name: str,
+        settings: Any,
+        items: Sequence[T | None],
+        compute: Callable[[list[T]], list[Arrays]],
+        *,
+        network: bool = True,
     ) -> list[Arrays | None]:
         """``compute`` of each item (text or an array), from the store where it is there. None stays None."""
         kind = store_kind(name, settings)
@@ -90,7 +108,9 @@ class Resources:
         results = {key: self.cache.get(kind, key) for key in inputs}
         missing = [key for key, result in results.items() if result is None]
         batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
-        computed = self.workers.map(compute, [[inputs[key] for key in batch] for batch in batches], name, network=True)
+        computed = self.workers.map(
+            compute, [[inputs[key] for key in batch] for batch in batches], name, network=network
+        )
         for batch, arrays in zip(batches, computed, strict=True):
             for key, result in zip(batch, arrays, strict=True):
                 self.cache.put(kind, key, result)

@@ -61,13 +61,16 @@ class Dense(Scorer):
         return functools.reduce(np.maximum, (probes @ self.vectors.T for probes in self.probes(queries)))
 
     def search_arrays(self, rows: np.ndarray) -> Arrays:
-        return {"vectors": _as_bytes(self.vectors[rows])}
+        return {"vectors": as_bytes(self.vectors[rows])}
+
+    def byte_probes(self, queries: np.ndarray) -> np.ndarray:
+        return as_bytes(self.probes(queries))
 
     def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
-        """Exhaustive, over bytes. A graph would miss neighbours, and save little short of millions of tracks."""
+        """Exhaustive, over bytes."""
         from usearch.index import MetricKind, search
 
-        probes = _as_bytes(self.probes(queries))
+        probes = self.byte_probes(queries)
         found = search(saved["vectors"], np.concatenate(probes), count, MetricKind.Cos, exact=True, threads=1)
         owners = np.tile(np.arange(len(queries)), len(probes)).repeat(count)
         cosines = np.full((len(queries), size), np.nan, np.float32)
@@ -145,6 +148,6 @@ class MaxMean(Dense):
         return cosines * self.norms[queries] * self.norms[candidates]
 
 
-def _as_bytes(vectors: np.ndarray) -> np.ndarray:
+def as_bytes(vectors: np.ndarray) -> np.ndarray:
     """Each vector scaled to fill a signed byte, which keeps its direction."""
     return np.round(127 * vectors / np.abs(vectors).max(-1, keepdims=True).clip(1e-9)).astype(np.int8)

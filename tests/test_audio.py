@@ -173,3 +173,9 @@ def test_an_inverted_channel_changes_nothing(tmp_path, signs):
     soundfile.write(tmp_path / "miswired.wav", stereo * signs, RATE, "FLOAT")
     for samples in (decoding.decode(tmp_path / "miswired.wav"), decoding.from_waveform(stereo * signs, RATE)):
         np.testing.assert_allclose(samples * signs[0], stereo.mean(1), atol=1e-6)
+
+
+def test_search_by_spectra_equals_trying_every_key(tracks):
+    scorer = coverfuse.Pipeline(coverfuse.Config(modalities="audio")).extract(tracks).resident.scorers["audio"][0]
+    queries = np.array([0, 7, 30])
+    assert scorer.search(queries) == pytest.approx((scorer.probes(queries) @ scorer.vectors.T).max(0), abs=1e-4)

@@ -5,6 +5,7 @@ import socket
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 import coverfuse
 from coverfuse.features.scorers import Cosine
@@ -65,6 +66,38 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, songs, tm
     assert spread["spectrum.cosine"].notna().all()
     assert spread[["query", "candidate"]].equals(local[["query", "candidate"]])
     np.testing.assert_allclose(spread.filter(like="."), local.filter(like="."), atol=0.01)
+
+
+def test_only_networks_ask_for_a_gpu_and_share_it(cluster, songs, tmp_path):
+    """The GPU is one that Ray is told of. Nothing runs on it."""
+    import ray
+
+    cluster.add_node(num_cpus=1, num_gpus=1, node_ip_address="127.0.0.1", object_store_memory=200 << 20)
+
+    def note(recording):
+        share = ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
+        return {"seen": np.array([share, "samples" in vars(recording)], float)}
+
+    class Probe(coverfuse.Modality):
+        name, columns, seen = "probe", ("audio",), {}
+
+        def requests(self, collection):
+            rows = collection.has("audio")
+            return [coverfuse.Request("plain", 1, rows, note, network=False), coverfuse.Request("net", 1, rows, note)]
+
+        def represent(self, collection):
+            self.seen |= {name: collection.parts(name, "seen")[0].tolist() for name in ("plain", "net")}
+            return {}
+
+        def scorers(self, collection):
+            return []
+
+    options = {"ray": cluster.address, "store": tmp_path / "store"}
+    coverfuse.extract(songs / "work0", modalities=Probe(), **options)
+    assert Probe.seen == {"plain": [0, 0], "net": [1 / 8, 1]}  # the audio came decoded
+    coverfuse.index(sorted(songs.glob("*/take0.flac")), output=tmp_path / "index", modalities="audio", **options)
+    played = np.tile(soundfile.read(songs / "work2/take1.flac")[0], 2), 16000
+    assert coverfuse.scan(tmp_path / "index", queries=played, **options)["candidate"].tolist() == ["work2/take0"]
 
 
 def test_a_cluster_that_is_not_there_is_refused_at_once(tracks):

@@ -82,8 +82,10 @@ def chroma_requests(collection: Collection) -> list[Request]:
     """Chroma from the user's files where there are any, and else from audio."""
     supplied = collection.has("chroma")
     return [
-        Request("supplied-chroma", _READING_VERSION, supplied, _read, source="chroma", hint="chroma_rate"),
-        Request("chroma", _CHROMA_VERSION, collection.has("audio") & ~supplied, _compute),
+        Request(
+            "supplied-chroma", _READING_VERSION, supplied, _read, source="chroma", hint="chroma_rate", network=False
+        ),
+        Request("chroma", _CHROMA_VERSION, collection.has("audio") & ~supplied, _compute, network=False),
     ]
 
 

@@ -122,7 +122,7 @@ def _pronounced(collection: Collection, wanted: list[bool]) -> list[str]:
     languages = [given or found for given, found in zip(collection.text("language"), detected, strict=True)]
     tracks = zip(languages, lyrics_of(collection), wanted, strict=True)
     items = [f"{language}\n{text}" if text and asked else None for language, text, asked in tracks]
-    results = collection.resources.cached("pronunciation", _G2P_VERSION, items, _pronounce)
+    results = collection.resources.cached("pronunciation", _G2P_VERSION, items, _pronounce, network=False)
     return [unpack_text(result["phones"]) if result else "" for result in results]
 
 

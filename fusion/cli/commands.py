@@ -70,8 +70,17 @@ def extract(
 
 @app.command()
 @o.takes(*o.TRACK_OPTIONS)
-def index(tracks: o.Tracks, output: o.Folder, json: o.Json = False, **options: Any) -> None:
-    """Index a catalogue for quick queries, or add tracks to its index."""
+def index(
+    output: o.Folder,
+    tracks: o.MaybeTracks = None,
+    remove: Annotated[
+        Path | None, Option(metavar="IDS", help="A table whose `id` column names tracks to delete.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Let other recordings take the ids that are there.")] = False,
+    json: o.Json = False,
+    **options: Any,
+) -> None:
+    """Index a catalogue for quick queries; add, edit or remove tracks; or check an index."""
     _answer(coverfuse.index, locals(), printing.show_statuses)
 
 

@@ -69,7 +69,7 @@ def rank(
     config = config_from(locals())
     depth = depth_for(Listing.parse(top, precision).top)
     pipeline = Pipeline(config, ranker)
-    if queries is not None and subset is None and is_index(tracks):
+    if subset is None and is_index(tracks) and (queries is not None or not (scores or models)):
         catalogue = pipeline.open(tracks)
     else:
         inputs = read_inputs(config, tracks, queries=queries, subset=subset)

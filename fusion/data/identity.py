@@ -14,7 +14,7 @@ from coverfuse.features.arrays import digest
 from coverfuse.features.resources import Cache
 from coverfuse.io.folders import composed
 from coverfuse.io.pairs import PairTable
-from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT
+from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT, ORDER, digest_column
 
 
 def find_rows(
@@ -97,11 +97,15 @@ def _tails(name: str) -> list[str]:
 
 def blind_order(tracks: pd.DataFrame) -> np.ndarray:
     """A shuffle decided by content, so that neither ties nor samples follow the labels or the row order."""
-    keys = pd.Series(None, tracks.index, object)
+    return np.lexsort((tracks["id"].map(digest).to_numpy(str), _order_keys(tracks).to_numpy(str)))
+
+
+def _order_keys(tracks: pd.DataFrame) -> pd.Series:
+    keys = tracks[ORDER].to_numpy(object, copy=True) if ORDER in tracks else np.full(len(tracks), None)
     for column in (name for name in CONTENT if name in tracks):
-        unset = keys.isna() & tracks[column].notna()
-        keys[unset] = tracks.loc[unset, column].map(glance if column in FILES else digest)
-    return np.lexsort((tracks["id"].map(digest).to_numpy(str), keys.fillna("").to_numpy(str)))
+        unset = pd.isna(keys) & tracks[column].notna().to_numpy()
+        keys[unset] = list(map(glance if column in FILES else digest, tracks[column][unset]))
+    return pd.Series(keys, tracks.index, "str").fillna("")
 
 
 def glance(source: str | np.ndarray) -> str:
@@ -115,17 +119,39 @@ def glance(source: str | np.ndarray) -> str:
     return "unreadable"  # sorts after every hash
 
 
-def fingerprints(tracks: pd.DataFrame, store: Cache) -> pd.Series:
-    """For each track, a hash of its cells and of its files' content."""
+def identified(tracks: pd.DataFrame, store: Cache) -> pd.DataFrame:
+    """With what an index knows tracks by once their files are gone: hashes of those, and of all their cells."""
 
-    def of_cell(column: str, value: Any) -> tuple[str, str]:
+    def content(source: Any) -> str | None:
         with contextlib.suppress(OSError):  # extraction names a missing file
-            if column in FILES:
-                return column, store.content_digest(value) + (value if isinstance(value, str) else "")
-        return column, str(value)
+            return store.content_digest(source)
+        return None
 
-    rows = filled_cells(tracks.drop(columns=[FINGERPRINT, "role", "dataset"], errors="ignore"))
-    return pd.Series([digest(sorted(map(of_cell, row, row.values()))) for row in rows], tracks.index, "str")
+    def fingerprint(row: dict[str, Any]) -> str:
+        cells = {name: str(cell) for name, cell in row.items() if name not in FILES and not name.startswith("@")}
+        for column in (name for name in FILES if name in row or digest_column(name) in row):
+            cells[column] = row.get(digest_column(column), "") + (
+                own if isinstance(own := row.get(column), str) else ""
+            )
+        return digest(sorted(cells.items()))
+
+    for column in tracks.columns.intersection(FILES):
+        known = tracks.get(digest_column(column), [None] * len(tracks))
+        sources = zip(known, tracks[column], tracks[column].notna(), strict=True)
+        digests = [
+            own if isinstance(own, str) else content(source) if is_there else None for own, source, is_there in sources
+        ]
+        tracks = tracks.assign(**{digest_column(column): pd.array(digests, "str")})
+    rows = filled_cells(tracks.drop(columns=["role", "dataset"], errors="ignore"))
+    return tracks.assign(**{ORDER: _order_keys(tracks), FINGERPRINT: pd.array(list(map(fingerprint, rows)), "str")})
+
+
+def with_sources(tracks: pd.DataFrame) -> pd.DataFrame:
+    """An index keeps no array that was given for a file. Here its hash stands in, so that the cell is filled."""
+    hashed = [column for column in FILES if digest_column(column) in tracks]
+    return tracks.assign(
+        **{c: tracks.get(c, tracks[digest_column(c)]).astype(object).fillna(tracks[digest_column(c)]) for c in hashed}
+    )
 
 
 def filled_cells(tracks: pd.DataFrame) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from coverfuse.data.queries import read_tracks
 from coverfuse.data.systems import DenseSystem, Lists, System
 from coverfuse.errors import InputError, some
 from coverfuse.features.registry import BUILT_IN
+from coverfuse.io.index_folder import is_index
 from coverfuse.io.pairs import PairTable, read_pairs
 from coverfuse.io.schema import SEEN, SIDES
 from coverfuse.io.tables import Source, as_path
@@ -32,6 +34,7 @@ class Inputs:
     proposers: list[DenseSystem]  # or else the matrices or embeddings that were given as candidates
     judged: list[PairTable]  # the lists that have a label column, with rows for ids
     labels: Labels | None
+    index: Path | None  # that all the tracks are from
 
 
 def read_inputs(
@@ -74,7 +77,15 @@ def read_inputs(
         labels = labels_from_column(judged, table, relevant_from)
     else:
         labels = None
-    return Inputs(table, systems, pairs, proposers, judged, labels)
+    return Inputs(
+        table,
+        systems,
+        pairs,
+        proposers,
+        judged,
+        labels,
+        as_path(tracks) if is_index(tracks) and queries is None else None,
+    )
 
 
 def _all_systems(

@@ -21,7 +21,7 @@ from coverfuse.errors import InputError
 from coverfuse.features.arrays import digest
 from coverfuse.features.metadata.file_names import is_working_name
 from coverfuse.features.resources import Cache
-from coverfuse.io.schema import FILES, SEEN, TITLES, features_of
+from coverfuse.io.schema import FILES, SEEN, TITLES, digest_column, features_of
 
 Record = dict[str, Any]
 _SHORTEST_TEXT = 80  # shorter lyrics, such as "[Music]", identify nothing
@@ -144,4 +144,5 @@ def _hashes(tracks: pd.DataFrame, column: str, store: Cache) -> pd.Series:
             return _short(" ".join(value.casefold().split()))
         return None
 
-    return tracks[column].map(content, na_action="ignore").astype(object)
+    kept = tracks.get(digest_column(column), pd.Series(None, tracks.index, "str")).astype("str").str[:12]  # by an index
+    return kept.astype(object).fillna(tracks[column].mask(kept.notna()).map(content, na_action="ignore").astype(object))

@@ -3,7 +3,6 @@
 Ranking a table is the case of an empty index. Querying an index is the case of a few extracted tracks.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +19,8 @@ from coverfuse.features.base import Modality, Scorer
 from coverfuse.features.collection import Collection, has_any
 from coverfuse.features.resources import Resources
 from coverfuse.indexing.index import Index
-from coverfuse.io.schema import FILES, HIDDEN, derived_column, feature_column, split_column
-from coverfuse.io.segments import Segment
-from coverfuse.runtime.workers import Threads
-
-_BLOCK_CELLS = 2_000_000  # of similarities at a time
+from coverfuse.indexing.search import nearest
+from coverfuse.io.schema import FILES, HIDDEN, derived_column, feature_column, is_derived, split_column
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class Catalogue:
         self.index, self.extracted, self.modalities, self.resources = index, extracted, modalities, resources
         self.systems = systems  # they know the extracted tracks only
         self.indexed = index.segments.size
-        self.ids = pd.concat([index.segments.labels["id"], extracted.tracks["id"]], ignore_index=True)
+        self.ids = pd.concat([index.segments.ids, extracted.tracks["id"]], ignore_index=True)
         self.offered = np.append(index.segments.live, extracted.offered)
         self.resident = self._gather(np.arange(self.indexed, len(self)))
 
@@ -102,7 +98,7 @@ class Catalogue:
         """These ``rows``, which are in order and have the table ``tracks``, as a ``modality`` sees them."""
         saved, new = self._split(rows)
         fresh = self.extracted.arrays.get(modality, {})
-        stored = [split_column(column) for column in self.index.segments.columns()]
+        stored = [split_column(column) for column in self.index.segments.columns() if not is_derived(column)]
         arrays = {}
         for name in dict.fromkeys([*fresh, *(name for owner, name in stored if owner == modality)]):
             added = [fresh[name][row] if name in fresh else None for row in new.tolist()]
@@ -121,13 +117,17 @@ class Catalogue:
 
     def usable(self) -> np.ndarray:
         """For each row, whether its files could be read."""
-        return ~np.isin(np.arange(len(self)) - self.indexed, list(self.extracted.skipped))
+        usable = np.ones(len(self), bool)
+        usable[[self.indexed + position for position in self.extracted.skipped]] = False
+        return usable
 
     def neighbours(self, queries: np.ndarray, k: int) -> Pairs | None:
         """Each of the ``queries`` with its ``k`` nearest candidates by every scorer; None if none can search."""
         view = self.view(np.concatenate([queries, self.resident.rows]))
-        scorers = view.named_scorers()
-        found = [self._nearest(view, name, queries, round(k * scorer.reach)) for name, scorer in scorers.items()]
+        scorers, offered = view.named_scorers(), self.offered & self.usable()
+        found = [
+            self._nearest(view, name, queries, round(k * scorer.reach), offered) for name, scorer in scorers.items()
+        ]
         proposals = [pairs for pairs in found if pairs is not None]
         return Pairs.union(proposals) if proposals else None
 
@@ -157,48 +157,13 @@ class Catalogue:
         saved, new = np.split(rows, [rows.searchsorted(self.indexed)])
         return saved, new - self.indexed
 
-    def _nearest(self, view: View, name: str, queries: np.ndarray, count: int) -> Pairs | None:
+    def _nearest(self, view: View, name: str, queries: np.ndarray, count: int, offered: np.ndarray) -> Pairs | None:
         scorer = view.named_scorers()[name]
         if isinstance(scorer, Lists):
             return scorer.listed[np.isin(scorer.listed.queries, queries) & self.offered[scorer.listed.candidates]]
         queries = queries[scorer.present[view.positions(queries)]]
-        if not count or (len(queries) and scorer.search(view.positions(queries[:1])) is None):
+        if not count or type(scorer).search is Scorer.search:
             return None
         if len(view.rows) < len(self) and not scorer.search_arrays(view.positions(queries[:1])):
             view = self.view(np.arange(len(self)))  # the index keeps nothing for it, so it must see every track
-        offered = self.offered & self.usable()
-        count, step, found = min(count, len(self)), max(1, _BLOCK_CELLS // len(self)), []
-        for block in (queries[start : start + step] for start in range(0, len(queries), step)):
-            similarity = self._similarity(view, name, block, count)
-            distance = np.where(offered & ~np.isnan(similarity), -similarity, np.inf)
-            distance[np.arange(len(block)), block] = np.inf
-            best = np.argpartition(distance, count - 1, axis=1)[:, :count]
-            known = np.take_along_axis(distance, best, 1) < np.inf
-            found.append(Pairs(np.repeat(block, count), best.ravel())[known.ravel()])
-        return Pairs.union(found)
-
-    def _similarity(self, view: View, name: str, queries: np.ndarray, count: int) -> np.ndarray:
-        """(queries, rows), with NaN for a track that is far or cannot be compared."""
-        scorer, positions = view.named_scorers()[name], view.positions(queries)
-        in_view = np.where(scorer.present, scorer.search(positions), np.nan)  # type: ignore[arg-type]
-        if len(view.rows) == len(self):
-            return in_view
-        similarity = np.full((len(queries), len(self)), np.nan, np.float32)
-        similarity[:, view.rows] = in_view
-        segments = self.index.segments
-        search = functools.partial(self._search_segment, scorer, name, positions, count)
-        parts = list(zip(segments.parts, segments.starts, strict=False))
-        for rows, found in Threads(self.resources.settings.jobs).map(search, parts, "searching"):
-            similarity[:, rows] = found
-        return similarity
-
-    def _search_segment(
-        self, scorer: Scorer, name: str, queries: np.ndarray, count: int, part: tuple[Segment, int]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        segment, start = part
-        saved = segment.searched(name)
-        rows = start + saved.pop("rows", np.zeros(0, int))
-        if not len(rows):
-            return rows, np.zeros((len(queries), 0))
-        wanted = count + 1 + int((~self.offered[rows]).sum())  # it may find itself, and replaced tracks
-        return rows, scorer.search_saved(queries, saved, len(rows), min(wanted, len(rows)))
+        return nearest(self, view, name, queries, count, offered)

@@ -44,8 +44,9 @@ CONTENT = tuple(column.name for column in TRACK_COLUMNS if column.content)
 FILES = tuple(column.name for column in TRACK_COLUMNS if column.kind == "file")  # a path, or an array in its place
 TITLES = ("title", "video_title")
 FINGERPRINT = "@fingerprint"  # of an indexed track's cells and files
+ORDER = "@order"  # what an indexed track is shuffled by
 SEEN = "@seen"  # whether the lists that came with a track say that a model was trained on it
-HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT, SEEN)  # from modalities, so that no label can leak
+HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT, ORDER, SEEN, *(f"@{name}" for name in FILES))  # from modalities
 
 # A pair table's roles, and the names that other systems give them.
 SIDES = ("query", "candidate")
@@ -77,6 +78,11 @@ Derived = Literal[
     "agreement",
     "share",
 ]
+
+
+def digest_column(column: str) -> str:
+    """Where an index keeps the hash of a track's file, which outlasts the file."""
+    return f"@{column}"
 
 
 def feature_column(modality: str, feature: str) -> str:

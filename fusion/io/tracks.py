@@ -15,7 +15,7 @@ from coverfuse.io import datasets
 from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_files, read_audio_folder
 from coverfuse.io.folders import as_it_is_spelt
 from coverfuse.io.index_folder import is_index, read_index
-from coverfuse.io.schema import CONTENT, FILES, FINGERPRINT, TRACK_COLUMNS
+from coverfuse.io.schema import CONTENT, FILES, TRACK_COLUMNS
 from coverfuse.io.subsets import take_subset
 from coverfuse.io.tables import Columns, Source, Table, as_path, as_text, given_columns, read_table
 from coverfuse.models.folders import user_path
@@ -61,12 +61,32 @@ def read_source(source: Source, *, subset: str | None = None, columns: Columns |
     return (take_subset(tracks, subset) if subset else tracks).reset_index(drop=True)
 
 
+def read_ids(source: Source, columns: Columns | None) -> pd.Series:
+    """The ``id`` column of a table, or a list of ids."""
+    source = {"id": list(source)} if isinstance(source, list | tuple | set | pd.Series) else source
+    given = given_columns(columns, ["id"])
+    table = read_table(source, _KNOWN.union(*given.values())).name_roles(given, strict=False).rename_known(_ALIASES)
+    table.require("id", advice="; name it with --column id=NAME")
+    return as_text(table["id"]).drop_duplicates()
+
+
+def has_own_ids(source: Source | None) -> bool:
+    """Whether the tracks' ids were chosen for them, and are not just their files' names or their places in a list."""
+    if not (path := as_path(source)):
+        return isinstance(source, pd.DataFrame | Mapping) or (
+            isinstance(source, list) and isinstance(source[0], Mapping)
+        )
+    return (
+        is_index(path) or (path / "tracks.csv").exists() or not (path.is_dir() or path.suffix.lower() in AUDIO_ENDINGS)
+    )
+
+
 def _read(path: Path, known: set[str]) -> tuple[Table, bool]:
     """The table, and whether its columns are the user's."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_index(path):
-        found = read_index(path).segments.tracks().drop(columns=FINGERPRINT)
+        found = read_index(path).segments.tracks().filter(regex="^[^@]")
     elif path.is_dir():
         found = datasets.read_folder(path)
         if found is None and (path / "tracks.csv").exists():

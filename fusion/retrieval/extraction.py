@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import merge_records
 from coverfuse.data.queries import is_candidate
 from coverfuse.data.systems import System
+from coverfuse.features.arrays import Representation
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality
 from coverfuse.features.collection import Collection
@@ -63,11 +64,13 @@ def extract(
     resources: Resources,
     *,
     given: Pairs | None = None,
+    kept: Mapping[str, Representation] | None = None,
     quiet: bool = False,
 ) -> Catalogue:
     """The index, and after it these tracks. Statistics are the index's, or else counted over these candidates.
 
     If the pairs to score are ``given``, the tracks that take no part lose their content, and so cost nothing.
+    ``kept`` are the arrays of modalities that need not be extracted.
     """
     counted = is_candidate(tracks) & (index.segments.size == 0)
     if given is not None:
@@ -75,15 +78,29 @@ def extract(
         labels = tracks.columns.intersection(HIDDEN)
         tracks, counted = tracks[labels].join(tracks.drop(columns=labels)[used]), counted & used
     collection = collection_of(tracks, resources, Statistics(counted, dict(index.statistics)))
-    requests = {modality.name: modality.requests(collection) for modality in selection.modalities}
+    wanted = [modality for modality in selection.modalities if modality.name not in (kept or ())]
+    requests = {modality.name: modality.requests(collection) for modality in wanted}
     answers = answer_requests(collection.tracks, [r for own in requests.values() for r in own], resources, quiet)
     arrays = {
         modality.name: modality.represent(replace(collection, arrays=answers.arrays(requests[modality.name])))
-        for modality in selection.modalities
+        for modality in wanted
     }
-    extracted = Extracted(tracks, arrays, is_candidate(tracks), answers.skipped, given)
+    extracted = Extracted(tracks, arrays | dict(kept or {}), is_candidate(tracks), answers.skipped, given)
     index = replace(index, statistics=collection.statistics.known)
     return Catalogue(index, extracted, selection.modalities, resources, selection.systems)
+
+
+def carry(catalogue: Catalogue, rows: np.ndarray, modalities: Sequence[str]) -> dict[str, Representation]:
+    """What a catalogue has of these rows, in any order, for ``extract`` to keep."""
+    ordered, places = np.unique(rows, return_inverse=True)
+    blank = pd.DataFrame(index=ordered)
+    return {
+        modality: {
+            name: [own[place] for place in places]
+            for name, own in catalogue.collection(modality, ordered, blank).arrays.items()
+        }
+        for modality in modalities
+    }
 
 
 def of_systems_alone(tracks: pd.DataFrame, systems: Sequence[System], resources: Resources) -> Catalogue:

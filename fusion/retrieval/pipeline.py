@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from coverfuse.data.direction import orient_systems
-from coverfuse.data.identity import fingerprints
+from coverfuse.data.identity import identified
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.outside import choose_comparisons
@@ -20,10 +21,11 @@ from coverfuse.errors import InputError, some
 from coverfuse.indexing.catalogue import Catalogue, Extracted
 from coverfuse.indexing.index import Index
 from coverfuse.io.index_folder import is_index
-from coverfuse.io.schema import FINGERPRINT
+from coverfuse.io.schema import FILES, FINGERPRINT
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
 from coverfuse.retrieval import cutting, extraction, grouping, rankers, runs, upgrade
+from coverfuse.retrieval.editing import reads_files
 from coverfuse.retrieval.indexer import Indexer
 from coverfuse.retrieval.parts import Parts
 from coverfuse.retrieval.rankers import RankerChoice
@@ -32,7 +34,7 @@ from coverfuse.retrieval.runs import Listing, Top
 from coverfuse.retrieval.scoring import Scoring, features_in
 from coverfuse.retrieval.selection import Selection, model_options, select, select_indexed, with_models_of
 from coverfuse.retrieval.shortlist import DEPTH, check_pair_limit, depth_for, is_large, shortlist
-from coverfuse.runtime.config import Config
+from coverfuse.runtime.config import Config, config_from
 from coverfuse.runtime.store import Store
 from coverfuse.runtime.workers import resources_for
 
@@ -73,14 +75,14 @@ class Pipeline:
         """
         if not (folder := as_path(tracks)) or not is_index(folder):
             table = load_tracks(tracks, columns=self.config.columns)
-            table = table[is_candidate(table)].assign(**{FINGERPRINT: fingerprints(table, self.resources.cache)})
+            table = identified(table[is_candidate(table)], self.resources.cache)
             if self.config.scores:
                 raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
             modalities, resources = select(table, [], self.config, self._usual).modalities, self.resources
             modalities = cutting.in_time(modalities) or modalities if in_time else modalities
             index = Indexer(modalities, resources).build(table, model_options(self.config))
         else:
-            index, source = Index.open(folder), str(folder)
+            index, source = Index.open(folder, self.resources.cache), str(folder)
             modalities = select_indexed(index, source, self.config, self._usual)
             resources = with_models_of(index, source, self.config, self.resources)
             if upgrade.is_outdated(index, source, modalities, resources):
@@ -102,7 +104,14 @@ class Pipeline:
         ranker = self._own_ranker
         choose_comparisons(inputs.systems, self.config.compare_by, ranker.comparisons_ if ranker else {})
         orient_systems(inputs.systems, inputs.labels, self.config, ranker.signs_ if ranker else {})
-        selection = select(table, inputs.systems, self.config, self._usual)
+        indexed, resources = self._only_copy(inputs), self.resources
+        if indexed:
+            modalities = [own for own in indexed.modalities if indexed.index.has(own.name)]
+            selection, resources = Selection(modalities, inputs.systems), indexed.resources
+            rows = pd.Series(np.flatnonzero(indexed.offered), indexed.ids[indexed.offered])[table["id"]].to_numpy()
+            kept = extraction.carry(indexed, rows, [own.name for own in modalities if reads_files(own)])
+        else:
+            selection, kept = select(table, inputs.systems, self.config, self._usual), {}
         candidates = int(is_candidate(table).sum())
         if given is None:
             check_pair_limit(int(is_query(table).sum()), candidates, depth)
@@ -110,9 +119,9 @@ class Pipeline:
             proposing = extraction.of_systems_alone(table, inputs.proposers, self.resources)
             given = proposing.neighbours(np.flatnonzero(is_query(table)), depth or len(table))
         large = depth is not None and given is None and is_large(candidates)
-        index = extraction.new_index(table, selection.modalities, self.resources, large=large)
+        index = extraction.new_index(table, selection.modalities, resources, large=large)
         self._check_ranker(selection, index.manifest)  # before the long wait
-        catalogue = extraction.extract(index, table, selection, self.resources, given=given)
+        catalogue = extraction.extract(index, table, selection, resources, given=given, kept=kept)
         report_skipped(catalogue.extracted.skipped, strict=strict)
         return catalogue
 
@@ -182,6 +191,17 @@ class Pipeline:
         catalogue, rows = self._with_queries(catalogue, None)
         return grouping.find_groups(catalogue, self._run(catalogue, rows, Listing(DEPTH, grouping.WEAKEST)), rows)
 
+    def _only_copy(self, inputs: Inputs) -> Catalogue | None:
+        """The index that the tracks are from, if their files are not all there."""
+        files = inputs.tracks.filter(FILES).stack().dropna()
+        if inputs.index is None or (len(files) and all(Path(file).exists() for file in files)):
+            return None
+        outside = {system.name for system in inputs.systems}
+        asked = self.config.modalities and [own for own in self.config.modalities if own not in outside]
+        return Pipeline(config_from(vars(self.config) | {"scores": None, "modalities": asked}), rankers.UNTRAINED).open(
+            inputs.index
+        )
+
     def _run(self, catalogue: Catalogue, queries: np.ndarray, listing: Listing) -> pd.DataFrame | None:
         """With rows for ids; None if there is no pair."""
         ranker, ordered = self._ranker_for(catalogue), np.unique(queries)
@@ -225,13 +245,13 @@ class Pipeline:
             rows = catalogue.extracted.queries()
             return catalogue, rows[np.argsort(extracted.index[rows])]
         if queries is None:
-            return catalogue, np.flatnonzero(segments.live & is_query(segments.labels))
+            return catalogue, np.flatnonzero(segments.live)
         if len(extracted):
             raise InputError("only a catalogue from `open` takes new queries")
         table = read_queries(queries, self.config.columns)
         namesakes = segments.rows_with("id", table["id"])
         indexed = segments.tracks(namesakes)
-        same = pd.Index(indexed[FINGERPRINT]).get_indexer(fingerprints(table, self.resources.cache))  # also for arrays
+        same = pd.Index(indexed[FINGERPRINT]).get_indexer(identified(table, self.resources.cache)[FINGERPRINT])
         members = np.append(namesakes, -1)[np.maximum(same, find_queries(indexed, table))]
         new = table[members < 0].assign(role="query")
         if len(new):

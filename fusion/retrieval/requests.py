@@ -1,5 +1,6 @@
 """Answering the modalities' requests from the store, and reading each file once for what is missing."""
 
+import contextlib
 import functools
 import itertools
 import logging
@@ -22,6 +23,7 @@ from coverfuse.runtime.workers import progress
 
 _GROUP = 8  # tracks whose windows may be decoded together
 Wanted = tuple[dict[str, Any], list[str]]  # a track's cells, and the names of its requests
+Begun = tuple[Recording, dict[str, Any]]  # and by request, what it has given so far, or None
 Found = dict[str, Arrays | str]
 log = logging.getLogger(__name__)
 
@@ -82,30 +84,49 @@ def _extract_all(wanted: list[Wanted], requests: Sequence[Request], resources: R
     largest = _GROUP if any(request.finish for request in requests) else 1
     groups, start = [], 0
     while start < len(wanted):
-        size = min(largest, -(-(len(wanted) - start) // (2 * resources.settings.jobs)))
-        groups.append(wanted[start : start + size])
+        size = min(largest, -(-(len(wanted) - start) // (2 * resources.workers.width)))
+        groups.append(
+            [(Recording(track, set(names)), dict.fromkeys(names)) for track, names in wanted[start : start + size]]
+        )
         start += size
-    work = functools.partial(_extract, {request.name: replace(request, rows=np.zeros(0)) for request in requests})
-    return itertools.chain.from_iterable(resources.workers.map(work, groups, "", network=True))
+    asked = {name for _, names in wanted for name in names}
+    sent = {request.name: replace(request, rows=np.zeros(0)) for request in requests if request.name in asked}
+    work, prepare = functools.partial(_extract, sent), functools.partial(_prepare, sent)
+    network = any(request.network for request in sent.values())
+    return itertools.chain.from_iterable(resources.workers.map(work, groups, "", network=network, prepare=prepare))
 
 
-def _extract(requests: dict[str, Request], group: list[Wanted]) -> list[Found]:
+def _prepare(requests: dict[str, Request], group: list[Begun]) -> list[Begun]:
+    """With the audio decoded, and the requests answered that run no network."""
+    for recording, found in group:
+        _answer(requests, recording, found, [name for name in found if not requests[name].network])
+        if any(requests[name].network and requests[name].source == "audio" for name in found):
+            with contextlib.suppress(UnreadableFileError):  # the request will say so
+                _ = recording.samples
+    return group
+
+
+def _extract(requests: dict[str, Request], group: list[Begun]) -> list[Found]:
     """For each track, each named request's result, or why its file cannot be read."""
-    results: list[dict[str, Any]] = [{} for _ in group]
+    results = [dict(found) for _, found in group]
     with cores.busy():
-        for found, (track, names) in zip(results, group, strict=True):
-            recording = Recording(track, set(names))
-            for name in names:
-                try:
-                    found[name] = requests[name].extract(recording)
-                except UnreadableFileError as error:
-                    found[name] = str(error)
+        for (recording, _), found in zip(group, results, strict=True):
+            _answer(requests, recording, found, [name for name in found if found[name] is None])
+            vars(recording).clear()  # its samples
         for name, request in requests.items():
             begun = [found for found in results if not isinstance(found.get(name, ""), str)]
             if request.finish and begun:
                 for found, result in zip(begun, request.finish([found[name] for found in begun]), strict=True):
                     found[name] = result
     return results
+
+
+def _answer(requests: dict[str, Request], recording: Recording, found: dict[str, Any], names: list[str]) -> None:
+    for name in names:
+        try:
+            found[name] = requests[name].extract(recording)
+        except UnreadableFileError as error:
+            found[name] = str(error)
 
 
 def report_skipped(skipped: dict[int, str], *, strict: bool = False) -> None:

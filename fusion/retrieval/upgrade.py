@@ -8,18 +8,20 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from coverfuse.data.identity import with_sources
 from coverfuse.data.manifest import Manifest, ModelRecord
 from coverfuse.features.arrays import digest
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import BUNDLED_PREFIX, Resources
+from coverfuse.indexing.approximate import Approximate
 from coverfuse.indexing.catalogue import Catalogue, Extracted
 from coverfuse.indexing.index import Index
 from coverfuse.io.atomic import LOCK
 from coverfuse.io.segments import Segments
 from coverfuse.models.folders import CARD
 from coverfuse.retrieval.extraction import admit
-from coverfuse.retrieval.indexer import seal
+from coverfuse.retrieval.sealing import seal
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def upgraded(index: Index, modalities: Sequence[Modality], resources: Resources,
     """The index of these modalities as today's release would have it, saved in ``folder`` once it is whole."""
     old = Catalogue(index, Extracted.nothing(), modalities, resources)
     basis = replace(index.basis, modalities=[modality.name for modality in modalities])
-    new = replace(_admitted(index, modalities, resources), basis=basis, segments=Segments(), is_old=False)
+    new = replace(_admitted(index, modalities, resources), basis=basis, segments=Segments(), approximate=Approximate())
     for start, end in zip(index.segments.starts, index.segments.starts[1:], strict=False):
         rows = np.arange(start, end)
         tracks = old.tracks(rows)
@@ -50,10 +52,14 @@ def upgraded(index: Index, modalities: Sequence[Modality], resources: Resources,
         for modality in modalities:
             collection = replace(old.collection(modality.name, rows, tracks), statistics=statistics)
             arrays[modality.name] = modality.upgrade(collection, index.manifest.versions[modality.name])
-        extracted = Extracted(tracks, arrays, np.ones(len(rows), bool), {})
+        extracted = Extracted(tracks, arrays, index.segments.live[rows], {})
         new = seal(Catalogue(replace(new, statistics=statistics.known), extracted, modalities, resources))
-        new = replace(new, segments=Segments(tuple(part.saved(folder) for part in new.segments.parts)))
-    return new.save(folder)
+        new = replace(
+            new, segments=replace(new.segments, parts=tuple(part.saved(folder) for part in new.segments.parts))
+        )
+    return replace(new, approximate=new.approximate.refreshed(new.segments, resources.settings.jobs)).save(
+        folder, resources.cache
+    )
 
 
 def upgraded_copy(index: Index, source: str, modalities: Sequence[Modality], resources: Resources, home: Path) -> Index:
@@ -61,15 +67,22 @@ def upgraded_copy(index: Index, source: str, modalities: Sequence[Modality], res
     now = _admitted(index, modalities, resources).manifest
     models = sorted((role, model.digest) for role, model in now.models.items())
     contents = [part.name for part in index.segments.parts] + [modality.name for modality in modalities]
+    contents.append(digest(index.segments.live))
     folder = home / digest((contents, now.versions, sorted(now.features), models))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK):
         if not (folder / CARD).exists():
             log.info("converting %s once, into the store; `coverfuse index DIR -o DIR` converts it in place", source)
             upgraded(index, modalities, resources, folder)
-    return Index.open(folder)
+    return Index.open(folder, resources.cache)
 
 
 def _admitted(index: Index, modalities: Sequence[Modality], resources: Resources) -> Index:
     """With today's models on record. The cohort has whatever each modality works from, so it needs them all."""
-    return admit(index, "the index", index.segments.tracks(np.array(index.basis.cohort)), modalities, resources)
+    return admit(
+        index,
+        "the index",
+        with_sources(index.segments.tracks(np.array(index.basis.cohort, int))),
+        modalities,
+        resources,
+    )

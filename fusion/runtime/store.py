@@ -1,7 +1,8 @@
 """Representations on disk, one file each, named by their input's content and their extractor's settings."""
 
-import hashlib
 import os
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,20 @@ import platformdirs
 import xxhash
 from safetensors.numpy import load, save
 
-from coverfuse.features.arrays import Arrays, digest, pack_text, unpack_text
+from coverfuse.features.arrays import Arrays, digest, hash_file, pack_text, unpack_text
 from coverfuse.io.atomic import replacing
 from coverfuse.models.folders import user_path
 
 
+@dataclass(frozen=True, init=False)
 class Store:
     """An entry is a safetensors file's bytes and their 8-byte checksum. Any number of processes may share it."""
 
+    folder: Path
+
     def __init__(self, folder: str | Path | None = None):
         folder = folder or os.environ.get("COVERFUSE_STORE") or platformdirs.user_cache_dir("coverfuse")
-        self.folder = user_path(folder) / "v1"
+        vars(self)["folder"] = user_path(folder) / "v1"
 
     def get(self, kind: str, key: str) -> Arrays | None:
         """The entry, or None if it is absent or damaged."""
@@ -38,11 +42,16 @@ class Store:
         """The hash of a file's bytes. A large file is read again only once it has been touched."""
         status = Path(path).stat()
         if status.st_size < 1 << 18:
-            return _hash_file(path)
-        key = digest((str(Path(path).resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            return hash_file(path)
+        key = _stamp(path, status)
         if (known := self.get("files", key)) is None:
-            self.put("files", key, known := {"digest": pack_text(_hash_file(path))})
+            self.put("files", key, known := {"digest": pack_text(hash_file(path))})
         return unpack_text(known["digest"])
+
+    def read_again(self, files: Iterable[Path]) -> None:
+        """Hash them anew: a failing disk changes a file without touching it."""
+        for file in files:
+            self.put("files", _stamp(file, file.stat()), {"digest": pack_text(hash_file(file))})
 
     def content_digest(self, source: str | Path | np.ndarray) -> str:
         """The hash of a file, or of an array given in its place."""
@@ -52,6 +61,5 @@ class Store:
         return self.folder.joinpath(kind, key[:2], key)
 
 
-def _hash_file(path: str | Path) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+def _stamp(path: str | Path, status: os.stat_result) -> str:
+    return digest((str(Path(path).resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -24,6 +24,8 @@ from coverfuse.runtime.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
+Step = Callable[[Any], Any]
+_GPU_SHARE = 1 / 8  # for each task that runs a network; Whisper-base needs about 1 GB
 _MOST_OPEN_FILES = 8  # each is held decoded in memory
 _LOG_LINE = "{desc}: {n_fmt} of {total_fmt}, {remaining} left\n"
 
@@ -68,7 +70,15 @@ class Threads:
     def __init__(self, jobs: int):
         self.jobs, self.width = jobs, min(jobs, _MOST_OPEN_FILES)
 
-    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
+    def map(
+        self,
+        work: Callable[[T], R],
+        items: Sequence[T],
+        label: str,
+        *,
+        network: bool = False,
+        prepare: Step | None = None,
+    ) -> Iterator[R]:
         pool = ThreadPoolExecutor(self.width if network else self.jobs)
         try:
             yield from _with_progress(pool.map(work, items), label, len(items))
@@ -93,21 +103,34 @@ class Cluster:
                 ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
         except (OSError, ValueError) as error:
             raise InputError(f"no Ray cluster answers at {address}: {first_line(error)}") from error
-        self.ray, self.gpus = ray, int(device != "cpu" and "GPU" in ray.cluster_resources())
+        self.ray, self.gpus = ray, _GPU_SHARE * (device != "cpu" and "GPU" in ray.cluster_resources())
         self.width = int(ray.cluster_resources().get("CPU", 1))
         self.sent: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # a scorer travels once
 
-    def map(self, work: Callable[[T], R], items: Sequence[T], label: str, *, network: bool = False) -> Iterator[R]:
-        return _with_progress(self._results(work, items, self.gpus * network), label, len(items))
+    def map(
+        self,
+        work: Callable[[T], R],
+        items: Sequence[T],
+        label: str,
+        *,
+        network: bool = False,
+        prepare: Step | None = None,
+    ) -> Iterator[R]:
+        steps = [(prepare, 0.0)] if prepare and network and self.gpus else []
+        return _with_progress(self._results([*steps, (work, self.gpus * network)], items), label, len(items))
 
-    def _results(self, work: Callable[[T], R], items: Sequence[T], gpus: int) -> Iterator[R]:
-        if items and work not in self.sent:
-            self.sent[work] = self.ray.put(work)
-        task: Any = self.ray.remote(num_gpus=gpus, max_calls=0)(_call)  # workers live on, with their models loaded
-        ahead = 4 * self.width
+    def _results(self, steps: list[tuple[Step, float]], items: Sequence[Any]) -> Iterator[Any]:
+        """Each step is a function, and the GPUs that it asks for."""
+        for work, _ in steps:
+            if items and work not in self.sent:
+                self.sent[work] = self.ray.put(work)
+        task: Any = self.ray.remote(max_calls=0)(_call)  # workers live on, with their models loaded
+        ahead = 4 * self.width // len(steps) ** 2  # what a first step leaves may be large
         running: deque[Any] = deque()
         for number, item in enumerate(items, 1):
-            running.append(task.remote(self.sent[work], item))
+            for work, gpus in steps:
+                item = task.options(num_gpus=gpus).remote(self.sent[work], item)
+            running.append(item)
             while len(running) > (ahead if number < len(items) else 0):
                 try:
                     yield self.ray.get(running.popleft())
