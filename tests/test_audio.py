@@ -179,3 +179,11 @@ def test_search_by_spectra_equals_trying_every_key(tracks):
     scorer = coverfuse.Pipeline(coverfuse.Config(modalities="audio")).extract(tracks).resident.scorers["audio"][0]
     queries = np.array([0, 7, 30])
     assert scorer.search(queries) == pytest.approx((scorer.probes(queries) @ scorer.vectors.T).max(0), abs=1e-4)
+
+
+def test_scores_do_not_depend_on_how_bytes_are_multiplied(tracks, monkeypatch):
+    tables = []
+    for fast in (False, True):
+        monkeypatch.setattr("coverfuse.features.audio.matching.has_fast_bytes", lambda fast=fast, **_: fast)
+        tables.append(coverfuse.score(tracks[:9], modalities="audio"))
+    assert tables[0].equals(tables[1])

@@ -6,6 +6,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,9 @@ def guide(tmp_path_factory):
     (folder / "models").mkdir()  # users run us beside a models/ of their own
     (folder / "models/__init__.py").write_text("raise ImportError")
     for line in "".join(blocks("guide.md", "bash")).splitlines():
-        result = cli(*shlex.split(line)[1:], cwd=folder)
+        program, *words = shlex.split(line)
+        own = [sys.executable, *words]
+        result = cli(*words, cwd=folder) if program == "coverfuse" else subprocess.run(own, cwd=folder, check=False)
         assert result.returncode == 0, f"{line}\n{result.stderr}"
         outputs.append(result.stdout)
     return folder, outputs
@@ -40,6 +44,9 @@ def test_the_guide(guide, monkeypatch):
     demo = dict(re.findall(r"^(all|\w+ alone) +([\d.]+)", outputs[0], re.MULTILINE))
     assert set(demo) == {"all", "audio alone", "phonemes alone", "lyrics alone", "metadata alone"}
     assert float(demo["all"]) > 0.9
+    assert len(outputs[0].splitlines()) <= 30
+    assert "Mary Had a Little Lamb" in outputs[0] and "cover (probability" in outputs[0]
+    assert re.search(r"& mine & 0\.\d+", (folder / "paper.tex").read_text(encoding="utf-8"))
     assert "<h1>" in (folder / "demo/report.html").read_text(encoding="utf-8")
     assert set(pd.read_csv(folder / "sure.csv", dtype=str)["candidate"]) >= {"00", "01"}
     monkeypatch.chdir(folder)

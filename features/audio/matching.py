@@ -3,12 +3,14 @@
 The optimal transposition index (OTI) is the number of semitones that brings two tracks into one key.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 from numpy import float32
+from scipy import fft
 
 from coverfuse.features.alignment import align, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
@@ -17,9 +19,13 @@ from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.passages import Passage, best_paths
 from coverfuse.features.scorers import Dense, stack_vectors
+from coverfuse.models import cores
+from coverfuse.models.byte_products import byte_products, has_fast_bytes
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
 _LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
+_SCALE = float32(1 / 400**2)  # from a product of local embeddings, which are bytes of length 400, to their cosine
+_BLOCK_FRAMES, _MANY_PAIRS = 2048, 2048
 _EDGE, _EDGE_GAP = 0.2, 16  # the same, where a passage's edges are sought
 _BY_CHANCE = 25  # times the log of the number of places to start: about the best path of strangers there
 _KEYS_OF_SPECTRA = np.fft.irfft(np.pad(np.eye(12).view(complex), ((0, 0), (1, 0)))).T.astype(float32)
@@ -42,7 +48,17 @@ class LearnedMatch(Dense):
         self.clips = self.present & (np.diff(self.local[1]) * LOCAL_STRIDE < CLIP_SECONDS * FRAME_RATE)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return _match_pairs(queries, candidates, self.whole, *self.local)
+        (frames, starts), scores = self.local, np.empty((len(queries), 3), float32)
+        blocks = np.diff(starts)[candidates].cumsum() // _BLOCK_FRAMES
+        edges = [0, *np.flatnonzero(np.diff(queries) | np.diff(blocks)) + 1, len(queries)]
+        with cores.busy():
+            fast = has_fast_bytes(worth_importing=len(queries) >= _MANY_PAIRS)
+            for first, last in itertools.pairwise(edges if len(queries) else ()):
+                query, own = queries[first], scores[first:last]
+                theirs, ends = _in_key_of(query, candidates[first:last], self.whole, frames, starts, own[:, 0])
+                ours = _turned(frames[starts[query] : starts[query + 1]], 0)
+                _match_blocks(byte_products(theirs, ours, fast=fast), ends, own)
+        return scores
 
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """Tracks that keep to a few chords all through resemble many."""
@@ -54,7 +70,7 @@ class LearnedMatch(Dense):
     def search(self, queries: np.ndarray) -> np.ndarray:
         """As the probes would give, in a fifth of the time: round the keys, a correlation is a product of spectra."""
         if not self.spectra:
-            self.spectra = [np.ascontiguousarray(own) for own in np.fft.rfft(self.whole, axis=1)[:, 1:].swapaxes(0, 1)]
+            self.spectra = [np.ascontiguousarray(own) for own in fft.rfft(self.whole, axis=1)[:, 1:].swapaxes(0, 1)]
         products = np.stack([own[queries].conj() @ own.T for own in self.spectra], -1)
         return (_KEYS_OF_SPECTRA @ products.view(float32).reshape(-1, 12).T).max(0).reshape(len(queries), -1)
 
@@ -124,17 +140,30 @@ def _edge_gains(cosines: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _match_pairs(
-    queries: np.ndarray, candidates: np.ndarray, whole: np.ndarray, local: np.ndarray, starts: np.ndarray
-) -> np.ndarray:
-    scores = np.empty((len(queries), 3), float32)
-    for pair in range(len(queries)):
-        q, c = queries[pair], candidates[pair]
-        shift, scores[pair, 0] = _oti(whole[q], whole[c])
-        cosines = _cosines(local[starts[q] : starts[q + 1]], local[starts[c] : starts[c + 1]], shift)
+def _in_key_of(
+    query: int, candidates: np.ndarray, whole: np.ndarray, local: np.ndarray, starts: np.ndarray, cosines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates' frames at their OTI, end to end, and where each ends. Their tracks' ``cosines`` are filled in."""
+    ends = (starts[candidates + 1] - starts[candidates]).cumsum()
+    frames = np.empty((ends[-1], local.shape[1] * local.shape[2]), np.int8)
+    for number, candidate in enumerate(candidates):
+        own = local[starts[candidate] : starts[candidate + 1]]
+        shift, cosines[number] = _oti(whole[query], whole[candidate])
+        _turn(own, shift, frames[ends[number] - len(own) : ends[number]])
+    return frames, ends
+
+
+@kernel
+def _match_blocks(products: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> None:
+    """Fill in each pair's MaxMean and learned Qmax, from its rows of the ``products``."""
+    for pair in range(len(ends)):
+        block = products[ends[pair - 1] if pair else 0 : ends[pair]]
+        cosines = np.empty(block.shape, float32)
+        given, scaled = block.ravel(), cosines.ravel()
+        for cell in range(len(given)):
+            scaled[cell] = float32(given[cell]) * _SCALE
         scores[pair, 1] = _max_mean(cosines)
         scores[pair, 2] = _per_length(_learned_path(cosines)[0] / 64, *cosines.shape)
-    return scores
 
 
 @kernel
@@ -171,24 +200,25 @@ def _oti(query: np.ndarray, candidate: np.ndarray) -> tuple[int, float]:
     return int(cosines.argmax()), cosines.max()
 
 
-@kernel
 def _cosines(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarray:
-    return _turned(query, 0) @ _turned(candidate, shift).T
+    return byte_products(_turned(query, 0), _turned(candidate, shift), fast=False) * _SCALE
+
+
+def _turned(frames: np.ndarray, shift: int) -> np.ndarray:
+    _turn(frames, shift, turned := np.empty((len(frames), frames[0].size), np.int8))
+    return turned
 
 
 @kernel
-def _turned(frames: np.ndarray, shift: int) -> np.ndarray:
-    """Local embeddings, stored as bytes of length 400, as unit rows transposed by ``shift``."""
-    stored = frames.reshape(len(frames), -1)
-    turned = np.empty(stored.shape, float32)
-    cut, scale = shift * frames.shape[2], float32(1 / 400)
+def _turn(frames: np.ndarray, shift: int, turned: np.ndarray) -> None:
+    """Write local embeddings as rows, transposed by ``shift``."""
+    stored, cut = frames.reshape(len(frames), -1), shift * frames.shape[2]
     for i in range(len(stored)):
         tail, head, front, back = stored[i, cut:], stored[i, :cut], turned[i], turned[i, stored.shape[1] - cut :]
         for j in range(len(tail)):
-            front[j] = float32(tail[j]) * scale
+            front[j] = tail[j]
         for j in range(len(head)):
-            back[j] = float32(head[j]) * scale
-    return turned
+            back[j] = head[j]
 
 
 @kernel
@@ -218,4 +248,8 @@ def _learned_passage(cosines: np.ndarray) -> tuple[int, int, int, int]:
 
 @kernel
 def _gains(cosines: np.ndarray) -> np.ndarray:
-    return ((cosines - float32(_LIKE)) * float32(64)).astype(np.int16)
+    gains = np.empty(cosines.shape, np.int16)
+    given, cells = cosines.ravel(), gains.ravel()
+    for cell in range(len(given)):
+        cells[cell] = np.int16(np.int32((given[cell] - float32(_LIKE)) * float32(64)))
+    return gains

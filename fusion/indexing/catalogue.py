@@ -5,7 +5,7 @@ Ranking a table is the case of an empty index. Querying an index is the case of 
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ class Extracted:
     offered: np.ndarray  # for each track, whether it is a candidate
     skipped: dict[int, str]  # by position, why a file could not be read
     given: Pairs | None = None  # the pairs to score, if another system listed them
+    against_cohort: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)  # by feature and row, once scored
 
     @classmethod
     def nothing(cls) -> "Extracted":
@@ -112,8 +113,10 @@ class Catalogue:
         return self._gather(rows) if len(rows) and rows[0] < self.indexed else self.resident
 
     def cohort_scores(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
-        """What the index has of a feature ``column``'s scores against the cohort, for the first of these ``rows``."""
-        return self.index.segments.take(derived_column(column, "cohort"), self._split(rows)[0])
+        """What is known of the scores of these ``rows`` against the cohort, by a feature's ``column``."""
+        saved, known = self._split(rows)[0], self.extracted.against_cohort.get(column, {})
+        fresh = map(known.get, rows[len(saved) :].tolist())
+        return [*self.index.segments.take(derived_column(column, "cohort"), saved), *fresh]
 
     def usable(self) -> np.ndarray:
         """For each row, whether its files could be read."""
@@ -162,7 +165,7 @@ class Catalogue:
         if isinstance(scorer, Lists):
             return scorer.listed[np.isin(scorer.listed.queries, queries) & self.offered[scorer.listed.candidates]]
         queries = queries[scorer.present[view.positions(queries)]]
-        if not count or type(scorer).search is Scorer.search:
+        if not count or (len(queries) and scorer.search(view.positions(queries[:1])) is None):
             return None
         if len(view.rows) < len(self) and not scorer.search_arrays(view.positions(queries[:1])):
             view = self.view(np.arange(len(self)))  # the index keeps nothing for it, so it must see every track

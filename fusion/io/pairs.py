@@ -89,12 +89,13 @@ def read_pairs(
     ids = [name for name in (*SIDES, "work", "dataset") if name in table]
     with ThreadPoolExecutor() as pool:
         tidied = pool.map(tables.as_ids, [table[name] for name in ids])
+        ranks = table.numbers("rank") if "rank" in table else None
     table = table.assign(**dict(zip(ids, tidied, strict=True)))
     table.require(*SIDES, advice=f"; name it with --column ROLE=NAME. {SHAPE}")
 
     pairs = table.cells[ids]
-    if "rank" in table:
-        pairs["rank"] = table.numbers("rank")
+    if ranks is not None:
+        pairs["rank"] = ranks
     if "seen_in_training" in table:
         pairs["seen_in_training"] = table.flags("seen_in_training").fillna(False).astype(bool)
     if (labels := _labels(table, "label" in given and "label" in table)) is not None:

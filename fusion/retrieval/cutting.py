@@ -1,13 +1,14 @@
 """Stretches of tracks as queries of their own, cut from what was extracted and not from the audio."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from coverfuse.features.arrays import Representation
 from coverfuse.features.base import Modality
-from coverfuse.indexing.catalogue import Catalogue, Extracted
+from coverfuse.indexing.catalogue import Catalogue
 
 WINDOW, HOP = 30, 10  # seconds
 LONG = 300  # seconds from which a recording may hold several works
@@ -44,7 +45,9 @@ def with_cuts(catalogue: Catalogue, spans: pd.DataFrame) -> tuple[Catalogue, np.
         before = old.arrays.get(modality.name, {})
         arrays[modality.name] = {name: [*before.get(name, [None] * len(old.tracks)), *own] for name, own in cut.items()}
     tracks = pd.concat([old.tracks[["id"]], pd.DataFrame({"id": [""] * len(spans)})], ignore_index=True)
-    extracted = Extracted(tracks, arrays, np.append(old.offered, np.zeros(len(spans), bool)), old.skipped)
+    extracted = replace(
+        old, tracks=tracks, arrays=arrays, offered=np.append(old.offered, np.zeros(len(spans), bool)), given=None
+    )
     return Catalogue(catalogue.index, extracted, modalities, catalogue.resources), len(catalogue) + np.arange(
         len(spans)
     )

@@ -14,7 +14,7 @@ from coverfuse.retrieval.cutting import HOP, LONG, WINDOW, durations, windows_of
 from coverfuse.retrieval.shortlist import is_large, shortlist
 
 _LONG_IN_BULK = 480  # an eighth of all songs are LONG, which is too many for a large job to look into
-_AT_ONCE, _DEPTH, _KEPT = 400, 50, 20  # stretches; and for each, the neighbours by each scorer and the pairs kept
+_AT_ONCE, _DEPTH, _KEPT = 2000, 50, 20  # stretches; and for each, the neighbours by each scorer and the pairs kept
 _PASSAGES = 3
 _SURE = 12  # a log ratio that needs no help
 Judge = Callable[[Catalogue, Pairs], np.ndarray]  # the log ratio of each pair

@@ -54,6 +54,11 @@ class NormalisedScorer:
         self.cohort = cohort[scorer.present[cohort]][: _COHORTS[cost]]
         saved = [catalogue.cohort_scores(column, view.rows) for column in features]
         self.cohort_scores = self._against(self.cohort, np.union1d(needed, self.cohort), saved)
+        fresh = needed[(view.rows[needed] >= catalogue.indexed) & catalogue.offered[view.rows[needed]]]
+        for column, scores in zip(features, self.cohort_scores, strict=True):
+            catalogue.extracted.against_cohort.setdefault(column, {}).update(
+                zip(view.rows[fresh].tolist(), scores[fresh], strict=True)
+            )
         self.normalisers: list[Normaliser] = []
 
     def normalise(self, leader: "NormalisedScorer", leading: int) -> None:

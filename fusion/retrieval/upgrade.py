@@ -72,7 +72,7 @@ def upgraded_copy(index: Index, source: str, modalities: Sequence[Modality], res
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK):
         if not (folder / CARD).exists():
-            log.info("converting %s once, into the store; `coverfuse index DIR -o DIR` converts it in place", source)
+            log.info("converting %s once, into the store; `coverfuse index -o DIR` converts it in place", source)
             upgraded(index, modalities, resources, folder)
     return Index.open(folder, resources.cache)
 
