@@ -37,8 +37,17 @@ def advance(rows: np.ndarray, i: int, gains: np.ndarray, gap: int) -> int:
 
 
 @kernel
+def best_score(gains: np.ndarray, lookup: np.ndarray, gap: int) -> int:
+    """That of the best path through the matrix whose row ``i`` is ``gains[lookup[i]]``."""
+    rows, best = new_rows(gains.shape[1]), 0
+    for i in range(len(lookup)):
+        best = max(best, advance(rows, i, gains[lookup[i]], gap))
+    return best
+
+
+@kernel
 def align(gains: np.ndarray, lookup: np.ndarray, gap: int) -> tuple[int, int, int]:
-    """The best path through the matrix whose row ``i`` is ``gains[lookup[i]]``: its score and last cell."""
+    """The same, and the path's last cell."""
     rows = new_rows(gains.shape[1])
     best = last_row = last_column = 0
     kept = rows[0].copy()

@@ -35,12 +35,12 @@ def best_paths(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The best local alignment and, in the rows that it leaves, up to ``most`` in all that score ``least``.
 
-    Each is its score, and its first and last row and its first and last column. The arguments are ``align``'s.
+    Each is its score, and its first and last row and its first and last column. The arguments are ``best_score``'s.
     """
-    from coverfuse.features.alignment import align, find_passage
+    from coverfuse.features.alignment import best_score, find_passage
 
     def best_in(start: int, end: int) -> tuple[int, int, int]:
-        return align(gains, lookup[start:end], gap)[0], start, end
+        return best_score(gains, lookup[start:end], gap), start, end
 
     free = [best_in(0, len(lookup))]
     for number in range(most):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from coverfuse.models.devices import mixed_precision, pick_device
+from coverfuse.models.devices import mixed_precision, pick_device, share_cores
 from coverfuse.models.folders import load_weights, read_card
 from coverfuse.models.layers import Matrix
 
@@ -178,6 +178,7 @@ def embed(encoder: ChromaEncoder, tracks: Sequence[np.ndarray]) -> list[dict[str
     device, results = next(encoder.parameters()).device, {}
     with mixed_precision(device):
         for number in np.argsort([len(chroma) for chroma in tracks]):  # equal lengths reuse their kernels
+            share_cores()
             whole, local = encoder(torch.from_numpy(standardise(tracks[number]))[None].to(device))
             results[number] = {
                 "whole": whole[0].half().cpu().numpy(),

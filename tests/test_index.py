@@ -180,22 +180,24 @@ def test_approximate_search_finds_what_exact_search_does_as_the_index_changes(tm
     monkeypatch.setattr(shortlist, "DEPTH", 5)
     monkeypatch.setattr(sealing, "SEGMENT", 16)
     monkeypatch.setattr(approximate, "EXACT", 30)
-    monkeypatch.setattr(approximate, "LONGEST_POSTINGS", 6)
+    monkeypatch.setattr(approximate, "LONGEST_POSTINGS", 20)
     tracks, held = make_tracks(40), []
     for change, live in (
-        ({"tracks": tracks[:60]}, tracks[:60]),
-        ({"tracks": tracks[:69]}, tracks[:69]),
+        ({"tracks": tracks[:66]}, tracks[:66]),
+        ({"tracks": tracks[:75]}, tracks[:75]),
         ({"tracks": tracks}, tracks),
-        ({"remove": tracks[:6]}, tracks[6:]),
-        ({"remove": tracks[6:30]}, tracks[30:]),
+        ({"remove": tracks[:3]}, tracks[3:]),
+        ({"remove": tracks[3:30]}, tracks[30:]),
     ):
         coverfuse.index(**change, output=tmp_path, **QUICK)
-        held.append(len(Index.open(tmp_path, Store()).approximate.arrays["serials"]))
+        arrays = Index.open(tmp_path, Store()).approximate.arrays
+        held.append(len(arrays["serials"]))
+        assert np.diff(arrays["phonemes.tfidf@starts"]).max() == 20
         for modality in ("audio", "phonemes"):
             run = coverfuse.rank(tmp_path, modalities=modality, top=5)
             assert len(run) == 5 * len(live)
             assert coverfuse.evaluate(run, live)["map"][0] > 0.99
-    assert held == [60, 60, 120, 120, 90]
+    assert held == [66, 66, 120, 120, 90]
 
 
 def test_unreadable_tracks_are_left_for_later(tracks, tmp_path):

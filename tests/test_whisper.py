@@ -104,8 +104,11 @@ def test_every_precision_stays_close(windows, packer, monkeypatch):
     assert fuzz.ratio(*texts) > 75
 
 
-def test_a_name_a_folder_and_a_pt_file_are_one_model(checkpoint, songs):
-    song = songs / "work0" / "take0.flac"
+def test_a_name_a_folder_and_a_pt_file_are_one_model(checkpoint):
+    song = (
+        espeak.speak("The morning bell is ringing, and all the people walk down to the river.", "en-us"),
+        espeak.SAMPLE_RATE,
+    )
     heard = [coverfuse.extract(song, modalities="lyrics,phonemes", whisper=w) for w in (TINY, locate(TINY), checkpoint)]
     assert heard[0]["has_lyrics"][0]
     assert heard[0]["has_phonemes"][0]  # by way of the transcript: there is no head for this size

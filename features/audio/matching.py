@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32
 from scipy import fft
 
-from coverfuse.features.alignment import align, find_passage, kernel
+from coverfuse.features.alignment import align, best_score, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
@@ -117,7 +117,7 @@ class LearnedMatch(Dense):
         frames, starts = self.local
         ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
         keys = ((shift, _cosines(ours, theirs, shift)) for shift in range(12))
-        return max(keys, key=lambda key: align(_edge_gains(key[1]), np.arange(len(ours)), _EDGE_GAP)[0])
+        return max(keys, key=lambda key: best_score(_edge_gains(key[1]), np.arange(len(ours)), _EDGE_GAP))
 
     def locate(self, query: int, candidate: int) -> float:
         _, row, column = _learned_path(self._learned_cosines(query, candidate))
@@ -163,7 +163,9 @@ def _match_blocks(products: np.ndarray, ends: np.ndarray, scores: np.ndarray) ->
         for cell in range(len(given)):
             scaled[cell] = float32(given[cell]) * _SCALE
         scores[pair, 1] = _max_mean(cosines)
-        scores[pair, 2] = _per_length(_learned_path(cosines)[0] / 64, *cosines.shape)
+        scores[pair, 2] = _per_length(
+            best_score(_gains(cosines), np.arange(len(cosines)), _GAP) / 64, len(block), block.shape[1]
+        )
 
 
 @kernel

@@ -1,6 +1,7 @@
 """The audio modality: tracks to chroma, chroma to embeddings, and both to scorers."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.resources import NETWORK, Model
+from coverfuse.models import cores
 
 if TYPE_CHECKING:
     from coverfuse.models.chroma_encoder import ChromaEncoder
@@ -19,6 +21,7 @@ LEARNED = (Feature("embedding", 1.0), Feature("maxmean", 1.0), Feature("learned_
 ALIGNED = (Feature("qmax", 1.5, cost="slow"), Feature("dmax", 0.25, cost="slow"))
 XCOVER = Feature("xcover", 2.0)
 _READING_VERSION, _CHROMA_VERSION = 1, 2  # of how chroma is read, and of how audio becomes it
+_WINDOWS_AT_ONCE = 32
 _SHORTEST = 10  # frames with sound; fewer cannot be aligned
 
 
@@ -59,10 +62,10 @@ class Audio(Modality):
         frames = [(whole[row], np.s_[round(start * FRAME_RATE) : round(end * FRAME_RATE)]) for row, start, end in spans]
         chroma = [None if own is None else _if_audible(own[span]) for own, span in frames]
         encode = functools.partial(_encode, _encoder(collection), collection.settings.device)
-        (encoded,) = collection.resources.workers.map(
-            encode, [[own for own in chroma if own is not None]], "", network=True
-        )
-        results = iter(encoded)  # they are not stored: a window is quick to encode, and is seldom asked for again
+        audible = [own for own in chroma if own is not None]
+        batches = [audible[start : start + _WINDOWS_AT_ONCE] for start in range(0, len(audible), _WINDOWS_AT_ONCE)]
+        encoded = collection.resources.workers.map(encode, batches, "", network=True)
+        results = itertools.chain.from_iterable(list(encoded))  # too quick to make to be worth storing
         tracks = [{} if own is None else next(results) for own in chroma]
         return {"chroma": chroma} | {name: [track.get(name) for track in tracks] for name in ("whole", "local")}
 
@@ -115,7 +118,9 @@ def _encode(model: Model, device: str, batch: list[np.ndarray]) -> list[Arrays]:
     from coverfuse.models.chroma_encoder import embed
 
     with NETWORK:
-        return embed(_network(model, device), batch)
+        network = _network(model, device)
+    with cores.busy():
+        return embed(network, batch)
 
 
 @functools.lru_cache(maxsize=2)

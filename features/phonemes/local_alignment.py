@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coverfuse.features.alignment import align, find_passage, kernel
+from coverfuse.features.alignment import best_score, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.passages import Passage, best_paths
@@ -93,7 +93,7 @@ def _align_pairs(
     for pair in range(len(queries)):
         query = numbers[starts[queries[pair]] : starts[queries[pair] + 1]]
         candidate = their_numbers[their_starts[candidates[pair]] : their_starts[candidates[pair] + 1]]
-        scores[pair] = align(_profile(candidate, gains), query, _GAP)[0]
+        scores[pair] = best_score(_profile(candidate, gains), query, _GAP)
     return scores
 
 

@@ -68,9 +68,9 @@ class Parts:
 
     def __init__(self, catalogue: Catalogue, queries: np.ndarray, judge: Judge):
         self.catalogue, self.judge, seconds = catalogue, judge, durations(catalogue, queries)
-        self.long = _LONG_IN_BULK if is_large(len(queries)) else LONG
+        self.long, hop = (_LONG_IN_BULK, WINDOW) if is_large(len(queries)) else (LONG, WINDOW // 2)
         self.scanned = queries[seconds > self.long]
-        windows = windows_of(self.scanned, seconds[seconds > self.long], WINDOW // 2)
+        windows = windows_of(self.scanned, seconds[seconds > self.long], hop)
         found = judge_spans(catalogue, windows, judge, Pairs(self.scanned, self.scanned))
         counts = windows["row"].value_counts()[found["row"]].to_numpy()
         keys = Pairs(found["row"].to_numpy(), found["candidate"].to_numpy()).keys()

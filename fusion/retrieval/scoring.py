@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,14 @@ from coverfuse.ranking.nulls import bundled_nulls
 from coverfuse.ranking.summary import summarise
 from coverfuse.retrieval.cutting import LONG, durations
 from coverfuse.retrieval.pair_scores import PairScores, content_keys
-from coverfuse.runtime.workers import ONE_BLAS_THREAD
+from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 
 _COSTS = ("quick", "slow", "costly")  # the order in which scorers run
 # By cost: how many of each query's best candidates a scorer sees, and how much of the cohort.
 _DEPTHS = {"quick": None, "slow": 20, "costly": 10}
 _COHORTS = {"quick": COHORT_SIZE, "slow": 12, "costly": 0}
 _PASSAGE_DEPTH, _PASSAGE_FROM = 10, 1.5  # a query's best candidates, of at least this summary, get their passage found
+_WORTH_THREADS = 20_000
 Columns = dict[str, np.ndarray]
 
 
@@ -76,10 +78,11 @@ class NormalisedScorer:
                 self.normalisers.append(Normaliser.from_cohort(own, self.cohort, feature))
 
     def columns(self, pairs: Pairs, wanted: np.ndarray) -> Columns:
-        columns: Columns = {}
-        for column, normaliser, own in zip(self.features, self.normalisers, self.scores(pairs, wanted).T, strict=True):
-            columns |= normaliser.columns(column, pairs, *own)
-        return columns
+        features = list(zip(self.features, self.normalisers, self.scores(pairs, wanted).T, strict=True))
+        found = _side_by_side(
+            lambda own: own[1].columns(own[0], pairs, *own[2]), features, len(pairs), self.scores.jobs
+        )
+        return {name: values for columns in found for name, values in columns.items()}
 
     def _against(self, cohort: np.ndarray, needed: np.ndarray, saved: list[list[np.ndarray | None]]) -> np.ndarray:
         """(features, tracks, cohort, sides): each needed track's scores as the query and, if other, the candidate."""
@@ -106,7 +109,7 @@ class Scoring:
 
     def __init__(self, catalogue: Catalogue, view: View, rows: np.ndarray, saved: Mapping[str, Feature]):
         self.view, needed, keys = view, view.positions(rows), content_keys(catalogue)
-        self.seconds = durations(catalogue, view.rows)
+        self.seconds, self.jobs = durations(catalogue, view.rows), catalogue.resources.settings.jobs
         self.modalities: dict[str, list[NormalisedScorer]] = {name: [] for name in view.scorers}
         with ONE_BLAS_THREAD:
             for name, scorers in view.scorers.items():
@@ -146,7 +149,7 @@ class Scoring:
                     continue
                 link = None if isinstance(scorer, Lists) else functools.partial(self._summary, name)
                 columns[derived_column(name, "neighbours")] = diffusion_gains(pairs, summary, link, ~is_part)
-                if (found := _passages([own.scorer for own in scorers], pairs, summary)) is not None:
+                if (found := _passages([own.scorer for own in scorers], pairs, summary, self.jobs)) is not None:
                     passages[name] = found
                     columns[derived_column(name, "coverage")] = np.ptp(found, axis=2).max(1)
         for first, second in itertools.combinations(passages, 2):
@@ -174,15 +177,22 @@ class Scoring:
         return columns | {summary_column(name): summarise(columns, features)}
 
 
-def _passages(scorers: list[Scorer], pairs: Pairs, summary: np.ndarray) -> np.ndarray | None:
+def _passages(scorers: list[Scorer], pairs: Pairs, summary: np.ndarray, jobs: int) -> np.ndarray | None:
     """(pairs, 2, 2), from the first scorer that can tell. A pair that matches nowhere has empty ones."""
     best = (ranks_within(pairs.queries, summary) <= _PASSAGE_DEPTH) & (summary >= _PASSAGE_FROM)
+    parts = list(zip(*(np.array_split(side[best], jobs) for side in (pairs.queries, pairs.candidates)), strict=True))
     for scorer in scorers:
-        if (found := scorer.passages(pairs.queries[best], pairs.candidates[best])) is not None:
+        found = _side_by_side(lambda part, scorer=scorer: scorer.passages(*part), parts, len(pairs), jobs)  # type: ignore[misc]
+        if found[0] is not None:
             passages = np.zeros((len(pairs), 2, 2), np.float32)
-            passages[best], passages[np.isnan(summary)] = found, np.nan
+            passages[best], passages[np.isnan(summary)] = np.concatenate(found), np.nan
             return passages
     return None
+
+
+def _side_by_side(work: Callable[[Any], Any], items: list, pairs: int, jobs: int) -> list:
+    """On threads, if there are enough ``pairs`` to pay for them."""
+    return list(Threads(jobs).map(work, items, "") if pairs > _WORTH_THREADS else map(work, items))
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
