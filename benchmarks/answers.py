@@ -93,6 +93,23 @@ def medleys(report: bool = False):
 
 
 @app.command()
+def ceiling(report: bool = False):
+    """The same passages, cut out at their true edges and ranked as clips."""
+    for modalities in ("audio,phonemes", "audio,phonemes,lyrics"):
+        best = []
+        for catalogue, audio, truth in medley_cases(report):
+            clips = {own.work: (audio[int(own.start * RATE) : int(own.end * RATE)], RATE) for own in truth.itertuples()}
+            run = coverfuse.rank(catalogue, queries=clips, top=1, modalities=modalities)
+            best.append(run.assign(right=run["candidate"].map(catalogue.set_index("id")["work"]) == run["query"]))
+        best = pd.concat(best)
+        sure = best["right"] & (best["probability"] >= 0.5)
+        print(
+            f"{modalities}: of {len(best)}, {best['right'].sum()} are first, and {sure.sum()} at 0.5 or more",
+            flush=True,
+        )
+
+
+@app.command()
 def unrelated(talk: Path, index: Path):
     """An hour of strangers and ``talk`` against Covers80's originals and an ``index``, timed beside `extract`."""
     songs = [decode(file)[: 100 * RATE] for file in strangers()[::-1]]

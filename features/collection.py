@@ -22,6 +22,7 @@ class Recording:
         track: Its filled cells, by column.
         wanted: The names of the requests that the store could not answer.
         shared: Room for work that serves several requests.
+        progress: If it is there, long work may call it with the share of the track that is done.
 
     Example:
         >>> def loudness(recording):
@@ -31,6 +32,7 @@ class Recording:
     track: dict[str, Any]
     wanted: set[str]
     shared: dict[str, Any] = field(default_factory=dict)
+    progress: Callable[[float], None] | None = None
 
     @functools.cached_property
     def samples(self) -> np.ndarray:

@@ -61,6 +61,11 @@ def test_graded_labels_and_lacking_queries_equal_trec_eval_with_c(seed, lowest):
         )
 
 
+def test_queries_can_be_named_beside_qrels():
+    run, qrels = {"a": {"b": 1}}, {"a": {"b": 1}, "c": {"d": 1}}
+    assert [coverfuse.evaluate(run, qrels=qrels, queries=own)["map"][0] for own in (None, {"id": ["a"]})] == [0.5, 1]
+
+
 def test_nar_is_the_share_of_strangers_ahead_of_each_cover():
     tracks = labelled(*"aaabcde")
     run = run_of(*(("t0", f"t{n}", -place) for place, n in enumerate([3, 1, 4, 5, 2, 6])))

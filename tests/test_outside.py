@@ -48,7 +48,7 @@ def write_formats(folder):
     with h5py.File(folder / "by-id.h5", "w") as file:
         file.update(dict(zip(IDS, VECTORS, strict=True)))
     np.savez(folder / "by-id.npz", **dict(zip(IDS, VECTORS, strict=True)))
-    pd.DataFrame(1 - COSINES, IDS, IDS).to_csv(folder / "distance-matrix.csv")
+    pd.DataFrame(1 - COSINES, IDS, IDS).reindex([*IDS, "Total"], fill_value=9).to_csv(folder / "distance-matrix.csv")
     wide = RANKED.pivot(index="query", columns="rank", values=["candidate", "score"])
     wide.set_axis([f"{name}_{n}" for name, n in wide], axis=1).to_csv(folder / "wide.csv")
     wide["candidate"].add_prefix("Top ").rename(index={"=1+1": "'=1+1"}).replace("=1+1", "'=1+1").to_excel(
@@ -66,6 +66,7 @@ def write_formats(folder):
     for orient in ("records", "columns", "split"):
         PAIRS.to_json(folder / f"{orient}.json", orient=orient)
     lines = "".join(f"{q}\t1 {c}  {r} {1 - s} my system\r\n" for q, c, s, r in RANKED.to_numpy())
+    (folder / "cr.trec").write_bytes(lines.replace("\r\n", "\r").encode())
     (folder / "odd.trec.gz").write_bytes(gzip.compress(f"# distances\n{lines}".encode()))
     (folder / "each").mkdir()
     for name, vector in zip(IDS, VECTORS, strict=True):
@@ -76,7 +77,7 @@ def write_formats(folder):
     "name",
     "usual.tsv distance.parquet ranks.jsonl ranked-distance.csv run.trec mirex.txt distances.npy stored.npz "
     "vectors.npz acoss.h5 each by-id.h5 by-id.npz distance-matrix.csv wide.csv tops.xlsx ranx.csv.gz livi.txt "
-    "nested.json ranked.json records.json columns.json split.json odd.trec.gz".split(),
+    "nested.json ranked.json records.json columns.json split.json odd.trec.gz cr.trec".split(),
 )
 def test_every_format_gives_the_same_order(tmp_path, name):
     write_formats(tmp_path)

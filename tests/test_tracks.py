@@ -41,7 +41,7 @@ def test_text_stays_text_and_paths_are_relative_to_the_table(tmp_path):
         "sep=,\nMy songs, 2026\n\n" + CLEAN.replace("\n7", "\n\n,,,,\n7"),
         CLEAN.replace("id,work,title,chroma,chroma_rate", "ID,Work,Title ,Chroma,Chroma Rate"),
         CLEAN.replace("\n", ",,\n"),
-        f"```csv\n{CLEAN}Total,,,,5\n```\n",
+        f"```csv\n{CLEAN}Total,2,,,5\n```\n",
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, saved):

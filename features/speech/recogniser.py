@@ -1,7 +1,7 @@
 """One pass of Whisper's encoder over a recording, for its phones, its transcript and its lyric embeddings."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -60,10 +60,19 @@ class WhisperRecogniser:
         """What a head reads of one window, to train it on."""
         return self._encode([window])[1][0].float().cpu().numpy()
 
-    def listen(self, samples: np.ndarray, *, words: bool, language: str | None = None) -> Heard:
+    def listen(
+        self,
+        samples: np.ndarray,
+        *,
+        words: bool,
+        language: str | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Heard:
         """The phones, if there is a head. If ``words`` are wanted, pass the result on to ``transcripts``."""
         heard, logits = Heard(language), []
-        for batch in self._batches(frames.cut_windows(samples)):
+        for number, batch in enumerate(batches := self._batches(frames.cut_windows(samples))):
+            if progress:
+                progress(0.9 * number / len(batches))  # the last windows' words are still to come
             if max(np.abs(window).max() for window in batch) < _SILENCE:
                 logits += [self._silence(window) for window in batch]
                 continue

@@ -68,7 +68,9 @@ class SpeechModels:
         if "heard" not in recording.shared:
             samples, words = recording.samples, "transcript" in recording.wanted
             language = recording.track.get("language")
-            recording.shared["heard"] = self.recogniser().listen(samples, words=words, language=language)
+            recording.shared["heard"] = self.recogniser().listen(
+                samples, words=words, language=language, progress=recording.progress
+            )
         return recording.shared["heard"]
 
 

@@ -44,7 +44,7 @@ def find_rows(
         rows[rows < 0] = _rows_by_path(distinct[rows < 0], tracks, source)
     if (rows < 0).any():
         raise InputError(f"{source}: the tracks lack {some(distinct[rows < 0])}")
-    return rows.astype(np.int32)[codes]
+    return rows.take(codes)
 
 
 def with_rows(pairs: PairTable, tracks: pd.DataFrame, whole: pd.DataFrame) -> PairTable:

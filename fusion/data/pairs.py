@@ -64,7 +64,9 @@ class Pairs:
         """Whether any pair is there twice."""
         width = int(self.candidates.max(initial=0)) + 1
         narrow = np.min_scalar_type(width * (int(self.queries.max(initial=0)) + 1))  # which sorts faster than keys
-        return bool((np.diff(np.sort((self.queries * width + self.candidates).astype(narrow))) == 0).any())
+        keys = self.queries.astype(narrow) * narrow.type(width) + self.candidates.astype(narrow)
+        keys.sort()
+        return bool((keys[1:] == keys[:-1]).any())
 
     def swapped(self) -> "Pairs":
         """The candidates as queries."""

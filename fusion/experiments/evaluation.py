@@ -12,7 +12,7 @@ from coverfuse.data.identity import find_rows, with_rows
 from coverfuse.data.labels import Labels, labels_from_column, labels_from_works, say_if_folders_are_works
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import unseen_only
-from coverfuse.data.queries import is_candidate, is_query, read_tracks
+from coverfuse.data.queries import is_candidate, is_query, read_queries, read_tracks
 from coverfuse.data.systems import DenseSystem
 from coverfuse.errors import EmptyTableError, InputError
 from coverfuse.experiments.measuring import Block, Measured, Protocol, measure, measure_system
@@ -122,6 +122,8 @@ def read_evaluation(
         names = [run.names for run in read.values() if isinstance(run, DenseSystem)]
         names += [pairs.cells[side].cat.categories for pairs in (*lists, *judged) for side in SIDES]
         whole = pd.DataFrame({"id": names[0].append(names[1:]).astype("str").unique()})
+        if queries is not None:
+            whole["role"] = np.where(whole["id"].isin(read_queries(queries, columns)["id"]), "both", "candidate")
     table = whole if subset is None or tracks is None else read_tracks(tracks, queries, subset, columns)
     for name, run in read.items():
         if isinstance(run, PairTable):

@@ -48,6 +48,7 @@ class View:
 
     rows: np.ndarray
     scorers: dict[str, list[Scorer]]  # by modality or outside system
+    seconds: np.ndarray  # each track's length; 0 if it is not known
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         return rows if len(self.rows) and self.rows[-1] == len(self.rows) - 1 else self.rows.searchsorted(rows)
@@ -136,15 +137,17 @@ class Catalogue:
 
     def _gather(self, rows: np.ndarray) -> View:
         if not len(rows):
-            return View(rows, {})
+            return View(rows, {}, np.zeros(0))
         tracks = self.tracks(rows)
-        found = {m.name: m.scorers(self.collection(m.name, rows, tracks)) for m in self.modalities}
+        collections = [(modality, self.collection(modality.name, rows, tracks)) for modality in self.modalities]
+        found = {modality.name: modality.scorers(own) for modality, own in collections}
+        seconds = np.max([np.zeros(len(rows)), *(modality.seconds(own) for modality, own in collections)], axis=0)
         silent = self._silent(tracks, found)
         for scorer in itertools.chain(*found.values()) if silent.any() else ():
             scorer.present = scorer.present & ~silent
         found |= {system.name: [system] for system in self.systems}
         present = {name: [scorer for scorer in scorers if scorer.present.any()] for name, scorers in found.items()}
-        return View(rows, {name: scorers for name, scorers in present.items() if scorers})
+        return View(rows, {name: scorers for name, scorers in present.items() if scorers}, seconds)
 
     def _silent(self, tracks: pd.DataFrame, scorers: dict[str, list[Scorer]]) -> np.ndarray:
         """The recordings in which nothing is to be heard. Whatever they are called, they are covers of nothing."""

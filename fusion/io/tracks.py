@@ -180,8 +180,8 @@ def _check_text(table: Table) -> Table:
 
 def _check_ids(table: Table) -> Table:
     table.require("id", advice="; name it with --column id=NAME")
-    empty = table.cells.filter(["work", *CONTENT]).isna().all(axis=1)
-    total = empty & (table["id"].str.lower() == "total")  # a spreadsheet's last row
+    total = (table["id"].str.lower() == "total") & table.cells.filter(CONTENT).isna().all(axis=1)
+    total.iloc[:-1] = False  # it is a spreadsheet's last row
     table = table.with_cells(table.cells[~total])
     table.refuse(table["id"].duplicated(), "is there twice", "id")
     return table

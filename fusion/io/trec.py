@@ -29,6 +29,7 @@ def read_trec(path: Path) -> Table | None:
     if not names:
         return None
     data, least = read_utf8(path), 3 + len(names)
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
     edges = [0, *(data.find(b"\n", place) + 1 or len(data) for place in range(_PIECE, len(data), _PIECE)), len(data)]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         pieces = list(pool.map(_fields, (data[start:end] for start, end in itertools.pairwise(edges))))

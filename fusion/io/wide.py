@@ -20,7 +20,9 @@ def lengthened(table: Table, holds: str) -> Table:
     """The pairs of a wide table, whose numbers are what it ``holds``. Any other table is returned as it is."""
     cells = _from_matrix(table, holds)
     cells = _from_numbered_columns(table) if cells is None else cells
-    return table if cells is None else table.with_cells(cells.set_axis(range(1, len(cells) + 1)))
+    if cells is None:
+        return table
+    return Table(cells.set_axis(range(1, len(cells) + 1)), f"{table.source}, as a list of pairs", table.separator)
 
 
 def _from_numbered_columns(table: Table) -> pd.DataFrame | None:
@@ -34,7 +36,7 @@ def _from_numbered_columns(table: Table) -> pd.DataFrame | None:
     if "query" not in table or not places or any(list(own.values()).count("candidate") != 1 for own in places.values()):
         return None
     shared = list(table.cells.columns.intersection(["query", "work", "dataset"]))
-    ranks = [table.cells[[*shared, *own]].rename(columns=own).assign(rank=rank) for rank, own in places.items()]
+    ranks = [table.cells[[*shared, *own]].rename(columns=own).assign(rank=rank) for rank, own in sorted(places.items())]
     return pd.concat(ranks).dropna(subset="candidate").sort_index(kind="stable")
 
 
@@ -43,11 +45,13 @@ def _from_matrix(table: Table, holds: str) -> pd.DataFrame | None:
     if written is None or written.shape[1] < 3:
         return None
     written = written.dropna(how="all")
+    is_total = written.iloc[:, 0].astype("str").str.lower() == "total"
+    written = written.loc[~is_total, [str(name).lower() != "total" for name in written]]
     corner, queries, candidates = str(written.columns[0]), as_text(written.iloc[:, 0]), written.columns[1:].map(str)
     if corner.strip() and not corner.startswith("Unnamed") and not queries.isin(candidates.str.strip()).any():
         return None
-    values, wrong = parse_numbers(pd.Series(written.iloc[:, 1:].to_numpy().ravel()), table.separator)
-    if wrong.any():
+    values = pd.Series(written.iloc[:, 1:].to_numpy().ravel())
+    if parse_numbers(values, table.separator)[1].mean() > 0.5:
         return None
     # Only the file's name can say whether these are distances.
     name = (

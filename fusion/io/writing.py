@@ -1,6 +1,7 @@
 """Writing runs and tables. The format follows the file's ending."""
 
 import logging
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def check_output(path: str | Path | None, endings: Collection[str], arguments: M
 
 def _paths_in(value: object) -> Iterator[Path]:
     if path := as_path(value):
-        yield path
+        yield from [path] if os.path.lexists(path) else []  # any text may come here, however long
     elif isinstance(value, Mapping | list | tuple) and len(value) < _MOST_PATHS:
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _paths_in(part)

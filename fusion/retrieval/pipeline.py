@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.data.direction import orient_systems
-from coverfuse.data.identity import identified
+from coverfuse.data.identity import identified, with_sources
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.outside import choose_comparisons
@@ -18,6 +18,8 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import seen_by_scores
 from coverfuse.data.queries import find_queries, is_candidate, is_query, read_queries
 from coverfuse.errors import InputError, some
+from coverfuse.features.arrays import Representation
+from coverfuse.features.resources import Resources
 from coverfuse.indexing.catalogue import Catalogue, Extracted
 from coverfuse.indexing.index import Index
 from coverfuse.io.index_folder import is_index
@@ -104,14 +106,7 @@ class Pipeline:
         ranker = self._own_ranker
         choose_comparisons(inputs.systems, self.config.compare_by, ranker.comparisons_ if ranker else {})
         orient_systems(inputs.systems, inputs.labels, self.config, ranker.signs_ if ranker else {})
-        indexed, resources = self._only_copy(inputs), self.resources
-        if indexed:
-            modalities = [own for own in indexed.modalities if indexed.index.has(own.name)]
-            selection, resources = Selection(modalities, inputs.systems), indexed.resources
-            rows = pd.Series(np.flatnonzero(indexed.offered), indexed.ids[indexed.offered])[table["id"]].to_numpy()
-            kept = extraction.carry(indexed, rows, [own.name for own in modalities if reads_files(own)])
-        else:
-            selection, kept = select(table, inputs.systems, self.config, self._usual), {}
+        selection, resources, kept = self._selected(inputs)
         candidates = int(is_candidate(table).sum())
         if given is None:
             check_pair_limit(int(is_query(table).sum()), candidates, depth)
@@ -191,16 +186,21 @@ class Pipeline:
         catalogue, rows = self._with_queries(catalogue, None)
         return grouping.find_groups(catalogue, self._run(catalogue, rows, Listing(DEPTH, grouping.WEAKEST)), rows)
 
-    def _only_copy(self, inputs: Inputs) -> Catalogue | None:
-        """The index that the tracks are from, if their files are not all there."""
-        files = inputs.tracks.filter(FILES).stack().dropna()
+    def _selected(self, inputs: Inputs) -> tuple[Selection, Resources, dict[str, Representation]]:
+        """If the tracks are an index's, and their files are not all there, its models and the arrays that it has."""
+        files = inputs.tracks.filter(FILES).stack().dropna() if inputs.index else []
         if inputs.index is None or (len(files) and all(Path(file).exists() for file in files)):
-            return None
-        outside = {system.name for system in inputs.systems}
-        asked = self.config.modalities and [own for own in self.config.modalities if own not in outside]
-        return Pipeline(config_from(vars(self.config) | {"scores": None, "modalities": asked}), rankers.UNTRAINED).open(
-            inputs.index
-        )
+            return select(inputs.tracks, inputs.systems, self.config, self._usual), self.resources, {}
+        index = Index.open(inputs.index, self.resources.cache)
+        tracks = with_sources(index.segments.tracks())
+        selection = select(tracks, inputs.systems, self.config, self._usual)
+        if not selection.modalities:
+            return selection, self.resources, {}
+        config = config_from(vars(self.config) | {"scores": None, "modalities": selection.modalities})
+        indexed = Pipeline(config, rankers.UNTRAINED).open(inputs.index)
+        rows = pd.Series(np.flatnonzero(indexed.offered), indexed.ids[indexed.offered])[inputs.tracks["id"]].to_numpy()
+        heard = [modality.name for modality in selection.modalities if reads_files(modality)]
+        return selection, indexed.resources, extraction.carry(indexed, rows, heard)
 
     def _run(self, catalogue: Catalogue, queries: np.ndarray, listing: Listing) -> pd.DataFrame | None:
         """With rows for ids; None if there is no pair."""

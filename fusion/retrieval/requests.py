@@ -19,10 +19,9 @@ from coverfuse.features.arrays import Arrays, Representation, digest
 from coverfuse.features.collection import Recording, Request
 from coverfuse.features.resources import Resources, store_kind
 from coverfuse.models import cores
-from coverfuse.runtime.workers import progress
+from coverfuse.runtime.workers import Threads, progress
 
 _GROUP = 8  # tracks whose windows may be decoded together
-Wanted = tuple[dict[str, Any], list[str]]  # a track's cells, and the names of its requests
 Begun = tuple[Recording, dict[str, Any]]  # and by request, what it has given so far, or None
 Found = dict[str, Arrays | str]
 log = logging.getLogger(__name__)
@@ -65,10 +64,24 @@ def answer_requests(
 
     if rows := sorted(missing):
         log.log(logging.DEBUG if quiet else logging.INFO, "extracting %d of %d tracks", len(rows), len(tracks))
-        bar = progress(len(rows), "" if quiet else "extracting", "track")
-        wanted = [(cells[row], list(missing[row])) for row in rows]
+        bar, done = progress(len(rows), "" if quiet else "extracting", "tracks"), dict.fromkeys(rows, 0.0)
+
+        def advance(row: int, share: float) -> None:
+            bar.update(share - done[row])
+            done[row] = share
+
+        on_cluster = not isinstance(resources.workers, Threads)
+        wanted = [
+            (
+                Recording(
+                    cells[row], set(missing[row]), progress=None if on_cluster else functools.partial(advance, row)
+                ),
+                dict.fromkeys(missing[row]),
+            )
+            for row in rows
+        ]
         for row, found in zip(rows, _extract_all(wanted, requests, resources), strict=True):
-            bar.update()
+            advance(row, 1)
             for name, result in found.items():
                 if isinstance(result, str):
                     answers.skipped[row] = result
@@ -79,15 +92,13 @@ def answer_requests(
     return answers
 
 
-def _extract_all(wanted: list[Wanted], requests: Sequence[Request], resources: Resources) -> Iterator[Found]:
+def _extract_all(wanted: list[Begun], requests: Sequence[Request], resources: Resources) -> Iterator[Found]:
     """In groups, if a request works in batches. The groups shrink towards the end, so that no worker waits long."""
     largest = _GROUP if any(request.finish for request in requests) else 1
     groups, start = [], 0
     while start < len(wanted):
         size = min(largest, -(-(len(wanted) - start) // (2 * resources.workers.width)))
-        groups.append(
-            [(Recording(track, set(names)), dict.fromkeys(names)) for track, names in wanted[start : start + size]]
-        )
+        groups.append(wanted[start : start + size])
         start += size
     asked = {name for _, names in wanted for name in names}
     sent = {request.name: replace(request, rows=np.zeros(0)) for request in requests if request.name in asked}

@@ -74,10 +74,13 @@ def _themselves(heard: Catalogue, recordings: pd.DataFrame, numbers: pd.Series) 
 
 def _pieces_of(recordings: pd.DataFrame) -> Iterator[dict]:
     """Each recording's cells, with its ``@number``; a long one as overlapping waveforms, each with its ``@offset``."""
-    has_more = has_any(recordings, ("chroma", "phonemes", "lyrics"))
-    for number, track in enumerate(recordings.to_dict("records")):
+    has_chroma, timed = (
+        has_any(recordings, ("chroma",)),
+        recordings.drop(columns=["phonemes", "lyrics"], errors="ignore"),
+    )
+    for number, track in enumerate(timed.to_dict("records")):
         track, audio = track | {"@number": number, "@offset": 0.0}, track.get("audio", "")
-        if has_more[number] or 0 < seconds_of(audio) <= PIECE + WINDOW:
+        if has_chroma[number] or 0 < seconds_of(audio) <= PIECE + WINDOW:
             yield track
         else:
             try:

@@ -19,7 +19,7 @@ from coverfuse.ranking.diffusion import diffusion_gains
 from coverfuse.ranking.normalisation import COHORT_SIZE, Normaliser
 from coverfuse.ranking.nulls import bundled_nulls
 from coverfuse.ranking.summary import summarise
-from coverfuse.retrieval.cutting import LONG, durations
+from coverfuse.retrieval.cutting import LONG
 from coverfuse.retrieval.pair_scores import PairScores, content_keys
 from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 
@@ -109,7 +109,7 @@ class Scoring:
 
     def __init__(self, catalogue: Catalogue, view: View, rows: np.ndarray, saved: Mapping[str, Feature]):
         self.view, needed, keys = view, view.positions(rows), content_keys(catalogue)
-        self.seconds, self.jobs = durations(catalogue, view.rows), catalogue.resources.settings.jobs
+        self.jobs = catalogue.resources.settings.jobs
         self.modalities: dict[str, list[NormalisedScorer]] = {name: [] for name in view.scorers}
         with ONE_BLAS_THREAD:
             for name, scorers in view.scorers.items():
@@ -135,7 +135,9 @@ class Scoring:
         columns = {"query": pairs.queries, "candidate": pairs.candidates}
         pairs = Pairs(self.view.positions(pairs.queries), self.view.positions(pairs.candidates))
         passages = {}
-        is_part = self.seconds[pairs.candidates] > np.maximum(LONG, 2 * self.seconds[pairs.queries])  # of a medley
+        is_part = self.view.seconds[pairs.candidates] > np.maximum(
+            LONG, 2 * self.view.seconds[pairs.queries]
+        )  # of a medley
         with ONE_BLAS_THREAD:
             for name, scorers in self.modalities.items():
                 columns |= self._modality(name, pairs, lists=True)

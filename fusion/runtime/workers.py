@@ -27,7 +27,8 @@ R = TypeVar("R")
 Step = Callable[[Any], Any]
 _GPU_SHARE = 1 / 8  # for each task that runs a network; Whisper-base needs about 1 GB
 _MOST_OPEN_FILES = 8  # each is held decoded in memory
-_LOG_LINE = "{desc}: {n_fmt} of {total_fmt}, {remaining} left\n"
+_BAR = "{desc}: {percentage:3.0f}% {bar} {n:.0f} of {total_fmt} {unit}, {remaining} left"
+_LOG_LINE = "{desc}: {n:.0f} of {total_fmt} {unit}, {remaining} left\n"
 
 
 def resources_for(config: Config) -> Resources:
@@ -142,12 +143,23 @@ def _call(work: Callable[[T], R], item: T) -> R:
     return work(item)
 
 
-def progress(total: int, label: str, unit: str = "task") -> tqdm:
+def progress(total: int, label: str, unit: str = "tasks") -> tqdm:
     """A bar with the time left, once the work takes a while; in a log, a line now and then. With no label, nothing."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     is_shown = bool(label) and (on_terminal or bool(invocation.words))
-    pace = {"delay": 1} if on_terminal else {"delay": 20, "mininterval": 20, "bar_format": _LOG_LINE}
-    return tqdm(desc=label, total=total or None, unit=unit, leave=False, smoothing=0, disable=not is_shown, **pace)
+    pace = (
+        {"delay": 1, "bar_format": _BAR} if on_terminal else {"delay": 20, "mininterval": 20, "bar_format": _LOG_LINE}
+    )
+    return tqdm(
+        desc=label,
+        total=total or None,
+        unit=unit,
+        leave=not on_terminal,
+        miniters=0,
+        smoothing=0,
+        disable=not is_shown,
+        **pace,
+    )
 
 
 def _with_progress(results: Iterable[R], label: str, count: int) -> Iterator[R]:
