@@ -171,6 +171,7 @@ def test_the_evidence_page_plays_its_passages(songs, tmp_path, browser):
     told = coverfuse.compare(first, songs / "work0/take1.flac", output=tmp_path / "evidence.html").iloc[0]
     assert told["words"] and told["passages"][0]["end"] > told["passages"][0]["start"] + 5
     page = browser(tmp_path / "evidence.html")
+    assert "take1.flac" in page.text and str(songs) not in page.text
     assert first.name in page.text and told["words"][0] in page.text
     ready = "const [a, done] = arguments; a.onloadedmetadata = () => done(a.duration); a.load()"
     seconds = [page.parent.execute_async_script(ready, own) for own in page.find_elements("tag name", "audio")]

@@ -36,6 +36,9 @@ def write_evidence(output: Any, pair: dict[str, Any], catalogue: Catalogue, rows
         for row, side in zip(rows, ("", "candidate_"), strict=True)
     ]
     seconds = durations(catalogue, view.rows)[list(rows)].clip(1)
+    first, second = Path(pair["query"]), Path(pair["candidate"])
+    kept = 1 + (first.name == second.name)  # a page is shared, and need not tell of its maker's folders
+    pair = pair | {"query": Path(*first.parts[-kept:]), "candidate": Path(*second.parts[-kept:])}
     _write(output, "evidence", pair=pair, alignment=shown.get("alignment"), seconds=seconds, sounds=sounds)
 
 
