@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from coverfuse.eval.html import reliability
+from coverfuse.eval.metrics import reliability
 from coverfuse.io.schema import modalities_of
 from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.recipes.default_ranker import score_conditions

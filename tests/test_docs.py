@@ -105,3 +105,9 @@ def test_an_outside_network_is_ranked_and_indexed_from_the_command_line(songs, t
     assert pair_scores(indexed, "wav2vec.maxmean")["song"][expected.index].tolist() == pytest.approx(expected.tolist())
     refused = cli("rank", "index", "--queries", "song.flac", "-o", "found.csv", cwd=tmp_path)
     assert "your own modality 'wav2vec'" in refused.stderr
+
+
+@pytest.mark.parametrize("script", sorted(DOCS.parent.glob("benchmarks/*.py")), ids=lambda path: path.name)
+def test_a_benchmark_finds_what_it_imports(script, monkeypatch, tmp_path):
+    monkeypatch.setenv("COVERFUSE_DATA", str(tmp_path))
+    assert runpy.run_path(str(script))["__doc__"]
