@@ -154,15 +154,14 @@ def search(folder: Path):
             start = time.perf_counter()
             catalogue.neighbours(np.array([row]), 100)
             times.append(time.perf_counter() - start)
-        found, query = catalogue.neighbours(np.array([size]), 100).candidates, np.array([0])
-        audio = asked.resident.named_scorers()["audio.embedding"]
-        cosines = np.concatenate(
-            [audio.search_saved(query, own.searched("audio.embedding"), 10_000, 200)[0] for own in parts]
-        )
-        recall = np.isin(np.argsort(-cosines)[:200], found).mean()
+        audio, recalls = asked.resident.named_scorers()["audio.embedding"], []
+        for query in np.arange(len(times))[:, None]:
+            cosines = [audio.search_saved(query, own.searched("audio.embedding"), 10_000, 200)[0] for own in parts]
+            found = catalogue.neighbours(size + query, 100).candidates
+            recalls.append(np.isin(np.argsort(-np.concatenate(cosines))[:200], found).mean())
         print(
             f"{size:,} rows: built in {building:.0f} s; {np.median(times):.3f} s a query;",
-            f"one's top 200 by audio: {recall:.0%}",
+            f"the top 200 by audio: {np.mean(recalls):.0%}",
             flush=True,
         )
 

@@ -53,6 +53,16 @@ def test_a_set_gives_one_line_for_each_work_that_is_known(tracks, tmp_path, inde
     assert (lines["candidate_start"] < 10).all() and (lines["candidate_end"] > 60).all()
 
 
+@pytest.mark.parametrize("across", [30, 20])
+def test_a_passage_across_two_works_does_not_join_them(across):
+    passages = pd.DataFrame(
+        [(1, 0, 30, 35, {1, 2}), (1, 15, 34, across, {1, 2, 3}), (3, 30, 60, 25, {3, 4})],
+        columns=["candidate", "start", "end", "log_ratio", "versions"],
+    )
+    lines = scanning._join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
+    assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 0, 32), (3, 32, 60)]
+
+
 def test_scanning_needs_sound(tracks):
     with pytest.raises(InputError, match="titles tell no time"):
         coverfuse.scan(tracks[["id", "title"]], queries=tracks[:1])

@@ -21,6 +21,7 @@ LONGEST_POSTINGS = 2000  # tracks for each term: those in which it weighs most
 _MOST_POSTINGS = 200_000  # read for one query, whose heaviest terms go first
 _MOST_DEAD = 0.1
 _GRAPH: dict[str, Any] = {"metric": "cos", "dtype": "i8", "connectivity": 16, "expansion_add": 64}
+_WIDER_FROM = 100_000  # tracks: a larger graph misses more, so its search looks further
 _SEGMENTS_AT_ONCE = 5
 
 
@@ -50,8 +51,10 @@ class Approximate:
         """For each query, the serials and similarities of about ``count`` tracks."""
         count = round(count * (1 + _MOST_DEAD)) + 1
         if f"{feature}@graph" in self.arrays:
+            effort = max(1, len(self.arrays["serials"]) / _WIDER_FROM) ** (1 / 3)
             for probes in np.swapaxes(scorer.byte_probes(queries), 0, 1):  # type: ignore[attr-defined]
                 with self._lock:  # a graph has one set of buffers for each of its threads
+                    self._graph(feature).expansion_search = round(count * effort)
                     found = self._graph(feature).search(np.ascontiguousarray(probes), count, threads=jobs)
                 filled = np.arange(found.keys.shape[-1]) < np.reshape(getattr(found, "counts", count), (-1, 1))
                 yield np.atleast_2d(found.keys)[filled].astype(int), 1 - np.atleast_2d(found.distances)[filled]

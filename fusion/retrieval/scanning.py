@@ -23,8 +23,6 @@ from coverfuse.runtime.workers import progress
 COLUMNS = ["query", "candidate", "start", "end", "candidate_start", "candidate_end", "probability"]
 PIECE = 600  # seconds of audio that are held and heard at once
 _PROPOSED, _BELIEVED = 0.05, 0.8  # probabilities: of a window, and of its passage
-# A passage needs less where sure ones fill this share of the seconds around it.
-_BELIEVED_IN_A_SET, _SET_SHARE, _AROUND = 0.5, 0.1, 300
 _VERSION = 0.3  # the probability from which another candidate is taken for a version of the best
 _MARGIN, _SHORTEST, _PAUSE = 20, 10, 45  # seconds: searched around a window; of a passage; within one performance
 
@@ -104,8 +102,8 @@ def _find_passages(catalogue: Catalogue, rows: np.ndarray, judge: Judge, exclude
         return seeds[:0]
     spans = passages[["row", "start", "end"]].drop_duplicates().reset_index(drop=True)
     judged = judge_spans(catalogue, spans, judge, excluded)
-    judged = judged[judged["probability"] >= _VERSION]
-    judged = judged.assign(versions=judged.groupby(level=0)["candidate"].agg(frozenset))
+    versions = judged[judged["probability"] >= _VERSION].groupby(level=0)["candidate"].agg(frozenset)
+    judged = judged.assign(versions=versions).dropna(subset="versions")
     return passages.merge(judged, on=["row", "start", "end", "candidate"])
 
 
@@ -135,10 +133,15 @@ class _Line:
 
     passages: pd.DataFrame
 
+    @property
+    def versions(self) -> frozenset[int]:
+        """Those of its surest passage, since one that runs into the next work has that work's too."""
+        return self.passages["versions"][self.passages["log_ratio"].idxmax()]
+
     def takes(self, passage: pd.Series) -> bool:
         own = self.passages
         is_near = passage["start"] - _PAUSE < own["end"].max() and own["start"].min() < passage["end"] + _PAUSE
-        return is_near and any(passage["versions"] & versions for versions in own["versions"])
+        return is_near and bool(passage["versions"] & self.versions)
 
     def overlap(self, passage: pd.Series) -> float:
         """The share of the passage that lies within it."""
@@ -157,14 +160,10 @@ class _Line:
 def _join_passages(passages: pd.DataFrame) -> list[dict]:
     """One recording's believed passages as a line for each performance, in order of time."""
     lines: list[_Line] = []
-    believed = passages.sort_values("log_ratio", ascending=False, kind="stable")
-    for label, passage in believed[believed["probability"] >= _BELIEVED_IN_A_SET].iterrows():
-        is_sure = passage["probability"] >= _BELIEVED
-        if not is_sure and not _is_in_a_set(passage, lines):
-            continue
+    believed = passages[passages["probability"] >= _BELIEVED].sort_values("log_ratio", ascending=False, kind="stable")
+    for label, passage in believed.iterrows():
         own = [line for line in lines if line.takes(passage) and not _is_parted(line, passage, lines)]
-        if not is_sure and (own or sum(line.overlap(passage) for line in lines) >= 0.5):
-            continue
+        own = [line for line in own if line.versions & own[0].versions]
         lines = [line for line in lines if not any(line is other for other in own)]
         if own or all(line.overlap(passage) < 0.5 for line in lines):
             lines.append(_Line(pd.concat([believed.loc[[label]], *(line.passages for line in own)])))
@@ -173,12 +172,6 @@ def _join_passages(passages: pd.DataFrame) -> list[dict]:
         if after["start"] < before["end"] < after["end"]:  # one work at a time
             before["end"] = after["start"] = (before["end"] + after["start"]) / 2
     return rows
-
-
-def _is_in_a_set(passage: pd.Series, lines: list[_Line]) -> bool:
-    around = pd.Series({"start": passage["start"] - _AROUND, "end": passage["end"] + _AROUND})
-    sure = [line for line in lines if line.passages["probability"].max() >= _BELIEVED]
-    return len(sure) > 1 and sum(line.overlap(around) for line in sure) >= _SET_SHARE
 
 
 def _is_parted(line: _Line, passage: pd.Series, lines: list[_Line]) -> bool:
