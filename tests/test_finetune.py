@@ -167,13 +167,20 @@ def test_xcover_learns_and_plugs_in_as_a_feature(songs, tmp_path, branches, monk
     losses = []
 
     def fit_and_watch(model, loss, validate, schedule, **options):
-        """The held-out works are too few to tell, so one fixed batch's loss is what must fall."""
-        watch = lambda: losses.append(float(loss(np.random.default_rng(0)))) or -losses[-1]  # noqa: E731
-        return fit(model, loss, lambda: model.train() and watch(), replace(schedule, checks=1), **options)
+        """The held-out works are too few to tell, so the loss of fixed batches is what must fall."""
+
+        def watch():
+            model.train()
+            with torch.random.fork_rng():
+                torch.manual_seed(0)  # the same distortions too
+                losses.append(np.mean([float(loss(np.random.default_rng(batch))) for batch in range(3)]))
+            return -losses[-1]
+
+        return fit(model, loss, watch, replace(schedule, checks=1), **options)
 
     monkeypatch.setattr(xcover, "fit", fit_and_watch)
     options = {"branches": branches, "width": 4, "top_k": 1, "whisper": "openai/whisper-tiny"}
-    coverfuse.finetune("xcover", songs, output=tmp_path, steps=6, **options)
+    coverfuse.finetune("xcover", songs, output=tmp_path, steps=16 if branches == "cqt" else 6, **options)
     assert losses[-1] < 0.9 * losses[0]
     run = coverfuse.rank(songs, modalities="audio", models=[tmp_path])
     assert run["audio.xcover"].nunique() > 10
