@@ -25,6 +25,7 @@ from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
 TINY = "openai/whisper-tiny"
+SENTENCE = "The morning bell is ringing, and all the people walk down to the river."
 
 
 @pytest.fixture(scope="module")
@@ -100,15 +101,14 @@ def test_every_precision_stays_close(windows, packer, monkeypatch):
     exact, usual = (Whisper(locate(TINY), torch.device("cpu"), kind) for kind in (torch.float32, None))
     states = [model.encode(windows[:1], 200)[0].float() for model in (exact, usual)]
     assert torch.cosine_similarity(*states, dim=2).mean() > 0.99
-    texts = [" ".join(window.text for window in written_by(model, windows, "en", 200)) for model in (exact, usual)]
-    assert fuzz.ratio(*texts) > 75
+    # Speech, since in singing this small model guesses, and one other guess changes all that follows.
+    spoken = [soxr.resample(espeak.speak(SENTENCE, "en-us"), espeak.SAMPLE_RATE, 16000)]
+    texts = [written_by(model, spoken, "en")[0].text for model in (exact, usual)]
+    assert fuzz.ratio(*texts) > 85 and fuzz.ratio(texts[1], SENTENCE) > 70
 
 
 def test_a_name_a_folder_and_a_pt_file_are_one_model(checkpoint):
-    song = (
-        espeak.speak("The morning bell is ringing, and all the people walk down to the river.", "en-us"),
-        espeak.SAMPLE_RATE,
-    )
+    song = espeak.speak(SENTENCE, "en-us"), espeak.SAMPLE_RATE
     heard = [coverfuse.extract(song, modalities="lyrics,phonemes", whisper=w) for w in (TINY, locate(TINY), checkpoint)]
     assert heard[0]["has_lyrics"][0]
     assert heard[0]["has_phonemes"][0]  # by way of the transcript: there is no head for this size
