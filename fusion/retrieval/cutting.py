@@ -48,6 +48,5 @@ def with_cuts(catalogue: Catalogue, spans: pd.DataFrame) -> tuple[Catalogue, np.
     extracted = replace(
         old, tracks=tracks, arrays=arrays, offered=np.append(old.offered, np.zeros(len(spans), bool)), given=None
     )
-    return Catalogue(catalogue.index, extracted, modalities, catalogue.resources), len(catalogue) + np.arange(
-        len(spans)
-    )
+    new_rows = len(catalogue) + np.arange(len(spans))
+    return Catalogue(catalogue.index, extracted, modalities, catalogue.resources), new_rows

@@ -32,10 +32,8 @@ def judge_spans(catalogue: Catalogue, spans: pd.DataFrame, judge: Judge, exclude
         sources = Pairs(part["row"].to_numpy()[pairs.queries - rows[0]], pairs.candidates)
         if len(pairs := pairs[~np.isin(sources.keys(), excluded.keys())]):
             log_ratios = judge(cut, pairs)
-            kept, chances = (
-                ranks_within(pairs.queries, log_ratios) <= _KEPT,
-                probabilities(pairs.queries, log_ratios, size),
-            )
+            kept = ranks_within(pairs.queries, log_ratios) <= _KEPT
+            chances = probabilities(pairs.queries, log_ratios, size)
             judged = {"candidate": pairs.candidates[kept], "log_ratio": log_ratios[kept], "probability": chances[kept]}
             found.append(part.iloc[pairs.queries[kept] - rows[0]].assign(**judged))
     return pd.concat(found) if found else spans[:0].assign(candidate=0, log_ratio=0.0, probability=0.0)

@@ -81,7 +81,8 @@ class Pipeline:
             if self.config.scores:
                 raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
             modalities, resources = select(table, [], self.config, self._usual).modalities, self.resources
-            modalities = cutting.in_time(modalities) or modalities if in_time else modalities
+            if in_time:
+                modalities = cutting.in_time(modalities) or modalities
             index = Indexer(modalities, resources).build(table, model_options(self.config))
         else:
             index, source = Index.open(folder, self.resources.cache), str(folder)
@@ -218,10 +219,8 @@ class Pipeline:
                 known.append(seen_by_scores(table, catalogue.ids, record))
         if not lists:
             return None
-        run, seen = (
-            pd.concat(lists, ignore_index=True),
-            runs.seen_queries(catalogue, ordered, record, np.concatenate(known)),
-        )
+        run = pd.concat(lists, ignore_index=True)
+        seen = runs.seen_queries(catalogue, ordered, record, np.concatenate(known))
         run.insert(5, "seen_in_training", seen[run["query"]])
         return run
 

@@ -46,9 +46,8 @@ class NormalisedScorer:
     ):
         self.scorer, self.features = scorer, features
         self.nulls = [None if scorer.amounts is None else bundled_nulls().get(column) for column in features]
-        self.scores = PairScores(
-            name := next(iter(features)), scorer, self.nulls, catalogue.resources, keys.get(modality_of(name))
-        )
+        name = next(iter(features))
+        self.scores = PairScores(name, scorer, self.nulls, catalogue.resources, keys.get(modality_of(name)))
         cost, basis = scorer.features[0].cost, catalogue.index.basis
         cost = "quick" if cost == "slow" and not basis.large else cost
         self.depth = _DEPTHS[cost]
@@ -135,9 +134,8 @@ class Scoring:
         columns = {"query": pairs.queries, "candidate": pairs.candidates}
         pairs = Pairs(self.view.positions(pairs.queries), self.view.positions(pairs.candidates))
         passages = {}
-        is_part = self.view.seconds[pairs.candidates] > np.maximum(
-            LONG, 2 * self.view.seconds[pairs.queries]
-        )  # of a medley
+        seconds = self.view.seconds
+        is_part = seconds[pairs.candidates] > np.maximum(LONG, 2 * seconds[pairs.queries])  # of a medley
         with ONE_BLAS_THREAD:
             for name, scorers in self.modalities.items():
                 columns |= self._modality(name, pairs, lists=True)
