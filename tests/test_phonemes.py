@@ -1,4 +1,5 @@
 import json
+import time
 
 import numpy as np
 import pandas as pd
@@ -144,3 +145,14 @@ def test_unrelated_strings_score_about_alike_whatever_their_lengths():
     table = coverfuse.score(pd.DataFrame({"id": list("abc"), "lyrics": texts}), modalities="phonemes")
     scores = pair_scores(table, "phonemes.levenshtein")["a"]
     assert scores["b"] == pytest.approx(scores["c"], abs=0.03)
+
+
+@pytest.mark.parametrize("voice", ["en-us", "en-us+f2", "en-us+klatt"])
+def test_speech_depends_on_neither_the_clock_nor_earlier_speech(voice):
+    first = espeak.speak("Mary had a little lamb", voice)
+    espeak.speak("something else", "fr+f3")
+    time.sleep(1)  # espeak-ng seeds its noise by the second
+    assert first.std() > 0.01
+    assert np.array_equal(espeak.speak("Mary had a little lamb", voice), first)
+    with pytest.raises(coverfuse.InputError, match="has no voice 'none'"):
+        espeak.speak("la", "none")

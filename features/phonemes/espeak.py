@@ -3,19 +3,24 @@
 import ctypes
 import functools
 import os
+import re
+import subprocess
+import sys
 import threading
+from typing import TYPE_CHECKING
 
 import espeakng_loader
-import numpy as np
-import regex
 
 from coverfuse.errors import InputError
 
+if TYPE_CHECKING:
+    import numpy as np
+
 SAMPLE_RATE = 22050
 _SYNCHRONOUS, _DONT_EXIT, _UTF8, _IPA, _RATE = 2, 0x8000, 1, 2, 1
-_LANGUAGE_SWITCH = regex.compile(r"\([a-z-]+\)")
+_LANGUAGE_SWITCH = re.compile(r"\([a-z-]+\)")
 _TONAL_VOICES = ("cmn", "yue", "vi", "th", "my")
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 _lock = threading.Lock()  # the library keeps its voice in global state
 
 
@@ -51,19 +56,35 @@ def to_ipa(text: str, voice: str, *, separator: str = " ") -> str:
     return ipa
 
 
-def speak(text: str, voice: str, *, words_per_minute: int = 160) -> np.ndarray:
-    """Speech at ``SAMPLE_RATE``. A voice may have a variant, as in ``el+f3``."""
-    pieces = [np.zeros(0, np.int16)]
+def speak(text: str, voice: str, *, words_per_minute: int = 160) -> "np.ndarray":
+    """Speech at ``SAMPLE_RATE``, the same at every call. A voice may have a variant, as in ``el+f3``.
 
-    def collect(samples: "ctypes._Pointer[ctypes.c_short]", count: int, _events: int) -> int:
+    The library carries its pitch flutter from one text to the next and cannot reset it, so each has its own process.
+    """
+    import numpy as np  # here, so that those processes start quickly
+
+    command = [sys.executable, "-P", "-m", __name__, voice, str(words_per_minute)]
+    spoken = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    if spoken.returncode:
+        raise InputError(f"espeak-ng cannot speak: {spoken.stderr.decode(errors='replace').strip()[-200:]}")
+    return np.frombuffer(spoken.stdout, np.int16).astype(np.float32) / 32768
+
+
+def _write_speech(text: bytes, voice: str, words_per_minute: int) -> None:
+    """To standard output, as 16-bit samples."""
+
+    @_Callback
+    def write(samples: int, count: int, _events: int) -> int:
         if count > 0:
-            pieces.append(np.ctypeslib.as_array(samples, (count,)).copy())
+            sys.stdout.buffer.write(ctypes.string_at(samples, 2 * count))
         return 0
 
-    callback, encoded = _Callback(collect), text.encode()
-    with _lock:
-        library = _use(voice)
-        library.espeak_SetSynthCallback(callback)
-        library.espeak_SetParameter(_RATE, words_per_minute, 0)
-        library.espeak_Synth(encoded, ctypes.c_size_t(len(encoded) + 1), 0, 1, 0, _UTF8, None, None)
-    return np.concatenate(pieces).astype(np.float32) / 32768
+    library = _use(voice)
+    library.espeak_ng_SetRandSeed(ctypes.c_long(1))  # of the breath noise, which the clock seeds otherwise
+    library.espeak_SetSynthCallback(write)
+    library.espeak_SetParameter(_RATE, words_per_minute, 0)
+    library.espeak_Synth(text, ctypes.c_size_t(len(text) + 1), 0, 1, 0, _UTF8, None, None)
+
+
+if __name__ == "__main__":
+    _write_speech(sys.stdin.buffer.read(), sys.argv[1], int(sys.argv[2]))

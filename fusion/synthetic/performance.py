@@ -1,5 +1,6 @@
 """A synthetic performance of a song: its own key, tempo, singer and accompaniment."""
 
+import functools
 from pathlib import Path
 
 import librosa
@@ -26,8 +27,7 @@ def perform(song: Song, seed: int, *, sung: bool = True) -> np.ndarray:
     for words, written in song.lines:
         pitches, beats = notes(written)
         if sung:
-            phrase = Phrase(soxr.resample(espeak.speak(words, voice), espeak.SAMPLE_RATE, RATE))
-            tune = phrase.sing(key + pitches, beats * beat, style, generator)
+            tune = _phrase(words, voice).sing(key + pitches, beats * beat, style, generator)
         else:
             tune = np.concatenate(
                 [_pluck(key + 12 + p, b * beat, brightness) for p, b in zip(pitches, beats, strict=True)]
@@ -42,6 +42,11 @@ def perform(song: Song, seed: int, *, sung: bool = True) -> np.ndarray:
 def write_performance(path: Path, song: Song, seed: int, *, sung: bool = True) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, perform(song, seed, sung=sung), RATE)
+
+
+@functools.cache
+def _phrase(words: str, voice: str) -> Phrase:
+    return Phrase(soxr.resample(espeak.speak(words, voice), espeak.SAMPLE_RATE, RATE))
 
 
 def _harmonise(pitches: np.ndarray, beats: np.ndarray) -> np.ndarray:
