@@ -83,11 +83,13 @@ def test_a_batch_of_unequal_windows_writes_what_each_would_alone(windows):
     assert len(set(map(len, alone))) == 3
 
 
-def test_decoding_stops_at_its_budget_and_at_a_loop(windows, monkeypatch):
+def test_decoding_keeps_within_its_bounds_and_stops_at_a_loop(windows, monkeypatch):
     ours = Whisper(locate(TINY), torch.device("cpu"))
     states = ours.encode(windows[:1], 200)[0][0]
     short, whole = transcribe(ours, [Encoded(states, 20, 0, "en"), Encoded(states, 2000, 1, "en")])
     assert 19 <= len(short.text) < 35 < len(whole.text)
+    (longer,) = transcribe(ours, [Encoded(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
+    assert longer.text.startswith(whole.text) and len(longer.text) > len(whole.text)
     stuck = itertools.cycle(ours.tokenizer.encode(" round and round we go"))
     monkeypatch.setattr(decoding, "_best", lambda logits: torch.tensor([next(stuck)]))
     assert len(transcribe(ours, [Encoded(states, 2000, 0, "en")])[0].states) == 5 + 24

@@ -4,7 +4,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from scipy.ndimage import binary_opening, label, maximum_filter1d, uniform_filter1d
 
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
@@ -14,6 +14,7 @@ from coverfuse.models.training.ctc import BLANK_PENALTY, best_path
 
 # Seconds. Attention costs the square of a window's length, and in longer ones Whisper also skips more lines.
 WINDOW, OVERLAP = 25, 2
+_SHORTEST_LINE = 1.5  # seconds
 
 
 def cut_windows(samples: np.ndarray) -> list[np.ndarray]:
@@ -51,8 +52,12 @@ def singing(logits: np.ndarray, rate: int) -> np.ndarray:
 
 
 def talk_alone(logits: np.ndarray, rate: int) -> np.ndarray:
-    """For each frame, whether someone talks and nobody sings."""
-    return (uniform_filter1d(logits[:, TALK], 2 * rate) > 0) & ~singing(logits, rate)
+    """For each frame, whether it is in a pause between sung lines in which someone talks.
+
+    A moment of talk that passes for singing goes with it: Whisper would write that, and stop.
+    """
+    pauses, _ = label(~binary_opening(singing(logits, rate), np.ones(round(_SHORTEST_LINE * rate))))
+    return np.isin(pauses, pauses[uniform_filter1d(logits[:, TALK], 2 * rate) > 0]) & (pauses > 0)
 
 
 def sung_phones(logits: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:

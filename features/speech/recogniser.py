@@ -23,6 +23,7 @@ _SILENCE = 1e-4
 _LEAST_PHONES = 8  # a window with fewer is not worth decoding
 # Text takes about 1.7 bytes a phone in English and up to 3 in other scripts, and the head misses some phones.
 _BYTES_A_PHONE, _SPARE_BYTES = 3.5, 30
+_LEAST_BYTES_A_PHONE = 0.75
 _BYTES_A_SECOND = 50  # with no head to count phones
 _PHRASE, _PHRASE_HOP = 8, 6  # tokens
 _TALK_SECONDS = 1.5  # a window with more is heard again without it
@@ -139,7 +140,8 @@ class WhisperRecogniser:
             return None
         if (talk := frames.talk_alone(logits, rate)).sum() > _TALK_SECONDS * rate:
             states = self._encode([window * np.resize(~talk.repeat(RATE // rate), len(window))])[0][0]
-        return Encoded(_pooled(states), int(_BYTES_A_PHONE * count) + _SPARE_BYTES, 0)
+        least, most = int(_LEAST_BYTES_A_PHONE * count), int(_BYTES_A_PHONE * count) + _SPARE_BYTES
+        return Encoded(_pooled(states), most, 0, least_bytes=least)
 
     def _decode(self, tracks: Sequence[Heard]) -> None:
         windows = [

@@ -26,6 +26,7 @@ class Encoded:
     most_bytes: int  # of text: more than its sound can hold would be invented
     track: int  # a track's windows vote on its language
     language: str | None = None
+    least_bytes: int = 0  # of text: in singing, Whisper is apt to stop after one line
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ def transcribe(whisper: Whisper, windows: Sequence[Encoded]) -> list[Decoded]:
     for tokens in torch.tensor([whisper.start_tokens(language)[1:] for language in languages], device=device).T:
         hidden = decoder.step(tokens)
 
-    most_bytes = torch.tensor([window.most_bytes for window in windows], device=device)
-    written, states = _generate(whisper, decoder, hidden, most_bytes)
+    bounds = torch.tensor([(window.least_bytes, window.most_bytes) for window in windows], device=device)
+    written, states = _generate(whisper, decoder, hidden, bounds)
     decoded = []
     for row, language in enumerate(languages):
         length = int((written[row] >= 0).sum())
@@ -118,7 +119,7 @@ def _languages(whisper: Whisper, windows: Sequence[Encoded], opening: np.ndarray
 
 
 def _generate(whisper: Whisper, decoder: _Decoder, hidden: Tensor, bytes_left: Tensor) -> tuple[np.ndarray, ...]:
-    """Each row's tokens (then -1), and the states that chose them."""
+    """Each row's tokens (then -1), and the states that chose them. ``bytes_left`` is (rows, 2): least and most."""
     count, device, end = len(hidden), hidden.device, whisper.tokenizer.eot
     written = torch.full((count, _PERIODS + MOST_TOKENS), -1, device=device)  # with a margin to look back into
     states = hidden.new_empty((count, MOST_TOKENS, hidden.shape[1]))
@@ -127,11 +128,12 @@ def _generate(whisper: Whisper, decoder: _Decoder, hidden: Tensor, bytes_left: T
     too_many = (2 * torch.arange(_PERIODS, 0, -1, device=device)).clamp(min=_LOOP_SPAN)
     for position in range(MOST_TOKENS):
         logits = whisper.logits(hidden).add_(whisper.banned[min(position, 1)])
+        logits[:, end].masked_fill_(bytes_left[:, 0] > 0, -torch.inf)
         tokens = _best(logits)
         written[rows, _PERIODS + position], states[rows, position] = torch.where(live, tokens, -1), hidden
         repeats = (repeats + 1) * (written[rows, position : position + _PERIODS] == tokens[:, None])
-        bytes_left = bytes_left - whisper.token_bytes[tokens]
-        live = live & (tokens != end) & (bytes_left > 0) & (repeats < too_many).all(1)
+        bytes_left = bytes_left - whisper.token_bytes[tokens, None]
+        live = live & (tokens != end) & (bytes_left[:, 1] > 0) & (repeats < too_many).all(1)
         if (device.type == "cpu" or position % _CHECK_EVERY == 0) and not live.all():
             if not live.any():
                 break
