@@ -5,12 +5,14 @@
 COVERFUSE_DATA names the folder of data sets. The medleys are synthetic: real passages, end to end.
 """
 
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Literal
 
 import librosa
 import numpy as np
@@ -23,9 +25,12 @@ import coverfuse
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.recipes.hard_conditions import youtube_part
+from coverfuse.synthetic.singer import reverberate
 
 DATA = Path(os.environ["COVERFUSE_DATA"])
 PASSAGE = 40  # seconds
+Medleys = Literal["studio", "hall", "covers80"]
+decoded = functools.cache(decode)
 app = typer.Typer(add_completion=False)
 
 
@@ -38,32 +43,47 @@ def strangers():
     ]
 
 
-def medley(covers, generator):
-    """A passage of each cover, with a stranger's before every other one; and where each work is."""
+def medley(covers, generator, others):
+    """A passage of each cover, with one of the ``others`` before every second one; and where each work is."""
     files, works = [], []
     for number, cover in enumerate(covers.sample(frac=1, random_state=generator).itertuples()):
-        files += [generator.choice(strangers())] * (1 - number % 2) + [cover.audio]
+        files += [generator.choice(others)] * (1 - number % 2) + [cover.audio]
         works += [None] * (1 - number % 2) + [cover.work]
-    songs = [decode(file) for file in [*files, generator.choice(strangers())]]
-    parts = [song[generator.integers(max(1, len(song) - PASSAGE * RATE)) :][: PASSAGE * RATE] for song in songs]
+    parts = [passage_of(file, generator) for file in [*files, generator.choice(others)]]
     edges = np.cumsum([0, *map(len, parts)]) / RATE
     truth = pd.DataFrame({"work": works, "start": edges[:-2], "end": edges[1:-1]}).dropna()
-    return np.concatenate([part / max(part.std(), 1e-3) / 10 for part in parts]), truth
+    return np.concatenate(parts), truth
 
 
-def medley_cases(report):
-    """Catalogues, each with a medley of other versions. For tuning, youtube-covers fills the catalogue up."""
+def passage_of(file, generator):
+    song = decoded(file)
+    part = song[generator.integers(max(1, len(song) - PASSAGE * RATE)) :][: PASSAGE * RATE]
+    return part / max(part.std(), 1e-3) / 10
+
+
+def in_a_hall(audio, others, generator):
+    """With an echo, and as loud a din of six songs that are played backwards."""
+    passages = [[passage_of(generator.choice(others), generator)[::-1] for _ in range(4)] for _ in range(6)]
+    din = sum(np.resize(np.concatenate(own), len(audio)) for own in passages)
+    return reverberate(audio + 0.7 * din * audio.std() / din.std(), 1.2, 0.6, generator) / 2
+
+
+def medley_cases(kind):
+    """Catalogues, each with a medley of other versions. For tuning, half of the strangers and some videos fill them."""
     generator = np.random.default_rng(0)
-    if report:
+    if kind == "covers80":
         tracks = coverfuse.load_tracks(DATA / "covers80")
         covers = tracks[tracks["list"] == "2"].sample(frac=1, random_state=0)
-        return [(tracks[tracks["list"] == "1"], *medley(covers[n::8], generator)) for n in range(8)]
+        return [(tracks[tracks["list"] == "1"], *medley(covers[n::8], generator, strangers())) for n in range(8)]
     tracks = coverfuse.load_tracks(DATA / "web-covers")
     tracks, cases = tracks[tracks["work"].duplicated(keep=False)], []
-    filling = youtube_part(DATA, report=True).drop(columns="title", errors="ignore").drop_duplicates("work")
-    for _ in range(16):
+    videos = youtube_part(DATA, report=True).drop(columns="title", errors="ignore").drop_duplicates("work")
+    for _ in range(24):
         pairs = tracks.groupby("work").sample(2, random_state=generator)
-        cases.append((pd.concat([pairs[::2], filling]), *medley(pairs[1::2], generator)))
+        known, others = np.array_split(generator.permutation(list(map(str, strangers()))), 2)
+        audio, truth = medley(pairs[1::2], generator, others)
+        catalogue = pd.concat([pairs[::2], videos, pd.DataFrame({"id": known, "work": known, "audio": known})])
+        cases.append((catalogue, in_a_hall(audio, others, generator) if kind == "hall" else audio, truth))
     return cases
 
 
@@ -85,19 +105,19 @@ def show_scores(scores):
 
 
 @app.command()
-def medleys(report: bool = False):
-    """From web-covers, to tune on; with --report, from Covers80."""
+def medleys(kind: Medleys):
+    """From web-covers, to tune on, as they are or as if in a noisy hall; or from Covers80, to report."""
     show_scores(
-        [score_lines(coverfuse.scan(c, queries=(audio, RATE)), truth, c) for c, audio, truth in medley_cases(report)]
+        [score_lines(coverfuse.scan(c, queries=(audio, RATE)), truth, c) for c, audio, truth in medley_cases(kind)]
     )
 
 
 @app.command()
-def ceiling(report: bool = False):
+def ceiling(kind: Medleys):
     """The same passages, cut out at their true edges and ranked as clips."""
     for modalities in ("audio,phonemes", "audio,phonemes,lyrics"):
         best = []
-        for catalogue, audio, truth in medley_cases(report):
+        for catalogue, audio, truth in medley_cases(kind):
             clips = {own.work: (audio[int(own.start * RATE) : int(own.end * RATE)], RATE) for own in truth.itertuples()}
             run = coverfuse.rank(catalogue, queries=clips, top=1, modalities=modalities)
             best.append(run.assign(right=run["candidate"].map(catalogue.set_index("id")["work"]) == run["query"]))

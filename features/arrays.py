@@ -44,3 +44,8 @@ def join_ragged(arrays: Sequence[np.ndarray | None]) -> tuple[np.ndarray, np.nda
 
 def lengths(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
     return np.array([0 if array is None else len(array) for array in arrays], int)
+
+
+def last_times(times: Sequence[np.ndarray | None]) -> np.ndarray:
+    """Each track's latest; 0 if it has none."""
+    return np.array([0 if own is None else own.max(initial=0) for own in times])

@@ -16,6 +16,7 @@ from coverfuse.features.decoding import RATE, decode, decode_in_pieces
 from coverfuse.features.excerpts import excerpts
 from coverfuse.features.phonemes import espeak
 from coverfuse.retrieval import scanning
+from coverfuse.retrieval.cutting import with_cuts
 from coverfuse.retrieval.grouping import average_linkage
 
 FRAMES = 2.153
@@ -186,3 +187,14 @@ def test_the_evidence_page_plays_its_passages(songs, tmp_path, browser):
     ready = "const [a, done] = arguments; a.onloadedmetadata = () => done(a.duration); a.load()"
     seconds = [page.parent.execute_async_script(ready, own) for own in page.find_elements("tag name", "audio")]
     assert len(seconds) == 2 * len(told["passages"]) and min(seconds) > 3
+
+
+def test_a_cut_has_the_words_that_are_sung_in_it(web):
+    first, second = web("c12")[30 * RATE : 90 * RATE], web("c15")[30 * RATE : 90 * RATE]
+    pipeline = coverfuse.Pipeline(coverfuse.Config(modalities="lyrics"))
+    catalogue = pipeline.extract({"both": (np.append(first, second), RATE), "a": (first, RATE), "b": (second, RATE)})
+    both, *alone = pd.Index(catalogue.ids).get_indexer(["both", "a", "b"])
+    cut, rows = with_cuts(catalogue, pd.DataFrame({"row": both, "start": [0, 60], "end": [60, 120]}))
+    (table,) = pipeline.score(cut, Pairs.product(rows, np.array(alone)))
+    right, wrong = table["lyrics.tfidf"][[0, 3]], table["lyrics.tfidf"][[1, 2]]
+    assert right.min() > 0.3 and right.min() > 3 * wrong.max()

@@ -42,6 +42,10 @@ def windows():
     return [perform(song, 1) for song in SONGS[:3]]
 
 
+def spoken(text, voice="en-us"):
+    return soxr.resample(espeak.speak(text, voice), espeak.SAMPLE_RATE, 16000)
+
+
 def mel_of(windows):
     return torch.stack([openai_whisper.log_mel_spectrogram(openai_whisper.pad_or_trim(w)) for w in windows])
 
@@ -83,9 +87,9 @@ def test_a_batch_of_unequal_windows_writes_what_each_would_alone(windows):
     assert len(set(map(len, alone))) == 3
 
 
-def test_decoding_keeps_within_its_bounds_and_stops_at_a_loop(windows, monkeypatch):
+def test_decoding_keeps_within_its_bounds_and_stops_at_a_loop(monkeypatch):
     ours = Whisper(locate(TINY), torch.device("cpu"))
-    states = ours.encode(windows[:1], 200)[0][0]
+    states = ours.encode([spoken(SENTENCE)], 200)[0][0]
     short, whole = transcribe(ours, [Encoded(states, 20, 0, "en"), Encoded(states, 2000, 1, "en")])
     assert 19 <= len(short.text) < 35 < len(whole.text)
     (longer,) = transcribe(ours, [Encoded(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
@@ -104,8 +108,7 @@ def test_every_precision_stays_close(windows, packer, monkeypatch):
     states = [model.encode(windows[:1], 200)[0].float() for model in (exact, usual)]
     assert torch.cosine_similarity(*states, dim=2).mean() > 0.99
     # Speech, since in singing this small model guesses, and one other guess changes all that follows.
-    spoken = [soxr.resample(espeak.speak(SENTENCE, "en-us"), espeak.SAMPLE_RATE, 16000)]
-    texts = [written_by(model, spoken, "en")[0].text for model in (exact, usual)]
+    texts = [written_by(model, [spoken(SENTENCE)], "en")[0].text for model in (exact, usual)]
     assert fuzz.ratio(*texts) > 85 and fuzz.ratio(texts[1], SENTENCE) > 70
 
 
@@ -153,7 +156,7 @@ def test_one_encoder_pass_and_no_decoding_without_lyrics_or_singing(tmp_path, mo
 
 def test_talk_is_no_evidence():
     words = "The committee met on Tuesday to discuss the budget, and agreed to postpone the vote until the spring. " * 3
-    talk = soxr.resample(espeak.speak(words, "en-us+f2"), espeak.SAMPLE_RATE, 16000)
+    talk = spoken(words, "en-us+f2")
     tracks = {"talk": (talk, 16000), "both": (np.append(talk[: 8 * 16000], perform(SONGS[0], 5)), 16000)}
     heard = coverfuse.extract(tracks, modalities="phonemes,lyrics").set_index("id")
     assert heard[["has_phonemes", "has_lyrics"]].to_numpy().tolist() == [[False, False], [True, True]]

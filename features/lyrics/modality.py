@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.arrays import Representation, lengths, pack_text, unpack_text
+from coverfuse.features.arrays import Representation, last_times, lengths, pack_text, unpack_text
 from coverfuse.features.bags import as_matrix, keys_of, weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
-from coverfuse.features.lyrics.cleaning import clean_lyrics, words_of
+from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, words_of
 from coverfuse.features.lyrics.romanising import runs_of, skeleton
 from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_states
 from coverfuse.features.resources import Model
@@ -52,7 +52,27 @@ class Lyrics(Modality):
             "text": list(map(pack_text, texts)),
             "meaning": sentence_vectors(collection.resources, SENTENCE_MODEL, texts),
             "windows": whitened_states(collection, collection.parts("transcript", "states")),
+            **{name: collection.parts("transcript", name) for name in ("word_times", "state_times")},
         }
+
+    def seconds(self, collection: Collection) -> np.ndarray:
+        return last_times(collection.array("word_times"))
+
+    def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
+        """Only heard words have times. A few lines say too little of a song's meaning, so that is left out."""
+        texts = [""] * len(spans)
+        windows: list[np.ndarray | None] = [None] * len(spans)
+        tracks = [unpack_text(text).split() for text in collection.array("text")]
+        for place, (row, start, end) in enumerate(spans):
+            words, phrases, states = (collection.array(name)[row] for name in ("word_times", "state_times", "windows"))
+            if words is not None and len(words) == len(tracks[row]):
+                texts[place] = clean_transcript(
+                    " ".join(itertools.compress(tracks[row], (start <= words) & (words < end)))
+                )
+            if texts[place] and phrases is not None and states is not None:
+                windows[place] = states[(start <= phrases) & (phrases < end)]
+        windows = [own if own is not None and len(own) else None for own in windows]
+        return represent_words(texts) | {"windows": windows, "meaning": [None] * len(spans)}
 
     def upgrade(self, collection: Collection, version: int) -> Representation:
         if version == self.version:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from coverfuse.features.arrays import Arrays, Representation, lengths, pack_text, presence, unpack_text
+from coverfuse.features.arrays import Arrays, Representation, last_times, lengths, pack_text, presence, unpack_text
 from coverfuse.features.bags import weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
@@ -54,7 +54,7 @@ class Phonemes(Modality):
         return collection.arrays | {"bag": bags}
 
     def seconds(self, collection: Collection) -> np.ndarray:
-        return np.array([0 if times is None else times.max(initial=0) for times in collection.array("times")])
+        return last_times(collection.array("times"))
 
     def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
         """Only heard phones have times."""

@@ -25,6 +25,12 @@ def cut_windows(samples: np.ndarray) -> list[np.ndarray]:
     return [samples[start : start + step + OVERLAP * RATE] for start in range(0, span, step)]
 
 
+def spans_of(windows: list[np.ndarray]) -> list[tuple[float, float]]:
+    """Each window's start and end, in seconds."""
+    step = len(windows[0]) / RATE - OVERLAP
+    return [(number * step, number * step + len(own) / RATE) for number, own in enumerate(windows)]
+
+
 def frames_in(window: np.ndarray, rate: int) -> int:
     return max(1, round(len(window) / RATE * rate))
 

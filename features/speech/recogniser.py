@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coverfuse.features.arrays import Arrays, pack_text
+from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
-from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, join_windows
+from coverfuse.features.lyrics.cleaning import clean_lyrics
 from coverfuse.features.phonemes.inventory import PHONES
 from coverfuse.features.speech import frames
+from coverfuse.features.speech.transcript import phrase_states, transcript_of
 from coverfuse.models.devices import mixed_precision, pick_device, share_cores
 from coverfuse.models.phone_head import SINGING, Design, PhoneHead, load_head
 from coverfuse.models.whisper.decoding import Decoded, Encoded, confidence, transcribe
@@ -25,8 +26,8 @@ _LEAST_PHONES = 8  # a window with fewer is not worth decoding
 _BYTES_A_PHONE, _SPARE_BYTES = 3.5, 30
 _LEAST_BYTES_A_PHONE = 0.75
 _BYTES_A_SECOND = 50  # with no head to count phones
-_PHRASE, _PHRASE_HOP = 8, 6  # tokens
 _TALK_SECONDS = 1.5  # a window with more is heard again without it
+Span = tuple[float, float]  # a window's start and end, in seconds
 
 
 @dataclass
@@ -35,8 +36,14 @@ class Heard:
 
     language: str | None
     phones: Arrays = field(default_factory=dict)
-    waiting: list[Encoded] = field(default_factory=list)
-    written: list[Decoded] = field(default_factory=list)
+    waiting: dict[Span, Encoded] = field(default_factory=dict)
+    written: dict[Span, Decoded] = field(default_factory=dict)
+
+    def transcript(self) -> Arrays:
+        times = self.phones.get("times", np.zeros(0))
+        sung = [times[slice(*times.searchsorted(span))] for span in self.written]
+        sung = [own if len(own) else np.array(span) for own, span in zip(sung, self.written, strict=True)]
+        return transcript_of(list(self.written.values()), sung, self.language)
 
 
 class WhisperRecogniser:
@@ -70,8 +77,10 @@ class WhisperRecogniser:
         progress: Callable[[float], None] | None = None,
     ) -> Heard:
         """The phones, if there is a head. If ``words`` are wanted, pass the result on to ``transcripts``."""
-        heard, logits = Heard(language), []
-        for number, batch in enumerate(batches := self._batches(frames.cut_windows(samples))):
+        heard, logits, windows = Heard(language), [], frames.cut_windows(samples)
+        spans = iter(frames.spans_of(windows))
+        for number, batch in enumerate(batches := self._batches(windows)):
+            own_spans = list(itertools.islice(spans, len(batch)))
             if progress:
                 progress(0.9 * number / len(batches))  # the last windows' words are still to come
             if max(np.abs(window).max() for window in batch) < _SILENCE:
@@ -81,7 +90,8 @@ class WhisperRecogniser:
             found = self._logits(taps)
             logits += [own for own in found if own is not None]
             if words:
-                heard.waiting += filter(None, map(self._to_decode, batch, states, found))
+                encoded = zip(own_spans, map(self._to_decode, batch, states, found), strict=True)
+                heard.waiting |= {span: window for span, window in encoded if window}
             if len(heard.waiting) >= self.batch:  # a long recording fills batches by itself
                 self._decode([heard])
         if self.head:
@@ -89,7 +99,7 @@ class WhisperRecogniser:
         return heard
 
     def transcripts(self, tracks: Sequence[Heard]) -> list[Arrays]:
-        """Each track's ``text``, its ``language``, and the decoder's ``states`` for each phrase."""
+        """Each track's ``text``, its ``language``, the decoder's ``states`` for each phrase, and their times."""
         batch: list[Heard] = []
         for track in tracks:  # a track stays whole, as its windows vote on its language
             batch.append(track)
@@ -97,13 +107,13 @@ class WhisperRecogniser:
                 self._decode(batch)
                 batch = []
         self._decode(batch)
-        return list(map(_transcript, tracks))
+        return [track.transcript() for track in tracks]
 
     def states_for(self, passages: Sequence[np.ndarray]) -> np.ndarray:
         """The decoder's states for passages of English, be they sung or not."""
         windows = [passage[: frames.WINDOW * RATE] for passage in passages]
         encoded = [self._to_decode(window, self._encode([window])[0][0], None) for window in windows]
-        return _phrases(transcribe(self.whisper, [replace(window, language="en") for window in encoded if window]))
+        return phrase_states(transcribe(self.whisper, [replace(window, language="en") for window in encoded if window]))
 
     def _batches(self, windows: list[np.ndarray]) -> list[list[np.ndarray]]:
         """Of equal length. On a CPU, one window at a time stays in the cache and is faster."""
@@ -144,15 +154,18 @@ class WhisperRecogniser:
         return Encoded(_pooled(states), most, 0, least_bytes=least)
 
     def _decode(self, tracks: Sequence[Heard]) -> None:
-        windows = [
-            replace(w, track=n, language=track.language) for n, track in enumerate(tracks) for w in track.waiting
-        ]
+        windows: list[Encoded] = []
+        spans: list[Span] = []
+        for number, track in enumerate(tracks):
+            windows += [replace(window, track=number, language=track.language) for window in track.waiting.values()]
+            spans += track.waiting
+            track.waiting = {}
         share_cores()
-        for window, decoded in zip(windows, transcribe(self.whisper, windows) if windows else [], strict=True):
-            track = tracks[window.track]
-            track.language, track.waiting = decoded.language, []
+        written = transcribe(self.whisper, windows) if windows else []
+        for window, span, decoded in zip(windows, spans, written, strict=True):
+            tracks[window.track].language = decoded.language
             if self._is_lyrics(decoded):
-                track.written.append(decoded)
+                tracks[window.track].written[span] = decoded
 
     def _is_lyrics(self, window: Decoded) -> bool:
         # With no head to ask, fall back on openai-whisper's own test for silence.
@@ -163,20 +176,3 @@ class WhisperRecogniser:
 def _pooled(states: Tensor) -> Tensor:
     """Neighbouring states are so alike that the decoder writes as well from their means, in two thirds of the time."""
     return states.unflatten(0, (-1, 2)).mean(1)
-
-
-def _phrases(windows: Sequence[Decoded]) -> np.ndarray:
-    """The means of the decoder's states over every few tokens. Over a whole window, a shared line would be lost."""
-    starts = (
-        (w.states, start) for w in windows for start in range(0, max(1, len(w.states) - _PHRASE // 2), _PHRASE_HOP)
-    )
-    return np.array([states[start : start + _PHRASE].mean(0, np.float32) for states, start in starts], np.float16)
-
-
-def _transcript(track: Heard) -> Arrays:
-    text = clean_transcript(join_windows([window.text for window in track.written]))
-    return {
-        "text": pack_text(text),
-        "language": pack_text(track.language or "" if text else ""),
-        "states": _phrases(track.written if text else []),
-    }

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from coverfuse.features.speech.recogniser import Heard, WhisperRecogniser
 
 _LOADING = threading.Lock()
-_VERSION = 2  # of the windowing, decoding and cleaning
+_VERSION = 3  # of the windowing, decoding and cleaning
 _CTC_VERSION = 2  # of how a user's recogniser is run
 
 
