@@ -19,12 +19,15 @@ import numpy as np
 import pandas as pd
 import soundfile
 import typer
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 import coverfuse
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.recipes.hard_conditions import youtube_part
+from coverfuse.retrieval.confirming import scores_of_best
+from coverfuse.retrieval.cutting import windows_of, with_cuts
 from coverfuse.synthetic.singer import reverberate
 
 DATA = Path(os.environ["COVERFUSE_DATA"])
@@ -110,6 +113,33 @@ def medleys(kind: Medleys):
     show_scores(
         [score_lines(coverfuse.scan(c, queries=(audio, RATE)), truth, c) for c, audio, truth in medley_cases(kind)]
     )
+
+
+@app.command()
+def joint():
+    """Fit the constants of `retrieval/confirming.py`, on windows of the medleys that are for tuning."""
+    pipeline, found = coverfuse.Pipeline(coverfuse.Config(modalities="audio,phonemes,lyrics")), []
+    for known, audio, truth in [*medley_cases("studio"), *medley_cases("hall")]:
+        asked = pd.DataFrame([{"id": "medley", "audio": (audio, RATE), "role": "query"}])
+        catalogue = pipeline.extract(pd.concat([known.assign(role="candidate"), asked]))
+        windows = windows_of(catalogue.extracted.queries(), np.array([len(audio) / RATE]))
+        cut, rows = with_cuts(catalogue, windows)
+        log_ratios = pipeline._judge(cut, pairs := pipeline.shortlist(cut, rows))
+        scores = pd.DataFrame(scores_of_best(cut, pairs, log_ratios), columns=["score", "reversed", "length"])
+        played = truth.set_index("work").reindex(catalogue.extracted.tracks["work"].iloc[pairs.candidates])
+        starts, ends = windows[["start", "end"]].to_numpy()[pairs.queries - rows[0]].T
+        shared = np.nan_to_num(np.minimum(ends, played["end"]) - np.maximum(starts, played["start"]))
+        found.append(scores.assign(log_ratio=log_ratios, cover=shared > 0)[(shared <= 0) | (shared >= 20)].dropna())
+    pairs = pd.concat(found, ignore_index=True)
+    strangers = pairs[~pairs["cover"]]
+    null = LinearRegression().fit(strangers[["reversed", "length"]], strangers["score"])
+    excess = pairs["score"] - null.predict(pairs[["reversed", "length"]])
+    pairs["z"] = excess / (deviation := excess[~pairs["cover"]].std())
+    alone, both = (
+        LogisticRegression(C=100).fit(pairs[own], pairs["cover"]) for own in (["log_ratio"], ["log_ratio", "z"])
+    )
+    print("by chance:", np.append(null.coef_, null.intercept_).round(2), f"deviation: {deviation:.3f}")
+    print("weights:", np.append(both.coef_, both.intercept_ - alone.intercept_).round(2))  # less these lists' prior
 
 
 @app.command()

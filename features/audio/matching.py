@@ -23,7 +23,7 @@ from coverfuse.models import cores
 from coverfuse.models.byte_products import byte_products, has_fast_bytes
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
-_LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
+LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
 _SCALE = float32(1 / 400**2)  # from a product of local embeddings, which are bytes of length 400, to their cosine
 _BLOCK_FRAMES, _MANY_PAIRS = 2048, 2048
 _EDGE, _EDGE_GAP = 0.2, 16  # the same, where a passage's edges are sought
@@ -113,11 +113,8 @@ class LearnedMatch(Dense):
         return {"alignment": self._in_best_key(query, candidate)[1]}
 
     def _in_best_key(self, query: int, candidate: int) -> tuple[int, np.ndarray]:
-        """The shift that aligns best, and the cosines there. A long recording's OTI may be another song's."""
         frames, starts = self.local
-        ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
-        keys = ((shift, _cosines(ours, theirs, shift)) for shift in range(12))
-        return max(keys, key=lambda key: best_score(_edge_gains(key[1]), np.arange(len(ours)), _EDGE_GAP))
+        return in_best_key(*(frames[starts[track] : starts[track + 1]] for track in (query, candidate)))
 
     def locate(self, query: int, candidate: int) -> float:
         _, row, column = _learned_path(self._learned_cosines(query, candidate))
@@ -133,6 +130,16 @@ class ChromaAlignment(Scorer):
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return _align_pairs(queries, candidates, self.whole, *self.chroma)
+
+
+def in_best_key(query: np.ndarray, candidate: np.ndarray) -> tuple[int, np.ndarray]:
+    """The shift at which local embeddings align best, and their cosines there.
+
+    The OTI will not do: that of a short passage is unsure, and that of a long recording may be another song's.
+    """
+    ours, theirs = (_turned(query, -shift % 12) for shift in range(12)), _turned(candidate, 0).T.astype(float32)
+    keys = enumerate(own.astype(float32) @ theirs * _SCALE for own in ours)
+    return max(keys, key=lambda key: best_score(_edge_gains(key[1]), np.arange(len(query)), _EDGE_GAP))
 
 
 def _edge_gains(cosines: np.ndarray) -> np.ndarray:
@@ -253,5 +260,5 @@ def _gains(cosines: np.ndarray) -> np.ndarray:
     gains = np.empty(cosines.shape, np.int16)
     given, cells = cosines.ravel(), gains.ravel()
     for cell in range(len(given)):
-        cells[cell] = np.int16(np.int32((given[cell] - float32(_LIKE)) * float32(64)))
+        cells[cell] = np.int16(np.int32((given[cell] - float32(LIKE)) * float32(64)))
     return gains

@@ -1,5 +1,6 @@
 """Which works a recording holds, and where: windows propose, alignment finds the edges, and the passage is judged."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from coverfuse.features.collection import has_any
 from coverfuse.features.decoding import RATE, decode_in_pieces, seconds_of
 from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import FILES, SIDES
+from coverfuse.retrieval.confirming import confirmed
 from coverfuse.retrieval.cutting import HOP, WINDOW, durations, in_time, windows_of, with_cuts
 from coverfuse.retrieval.extraction import admit, extract
 from coverfuse.retrieval.parts import Judge, judge_spans, matching_passage
@@ -37,6 +39,7 @@ def scan(catalogue: Catalogue, recordings: pd.DataFrame, judge: Judge) -> pd.Dat
             f"the recordings {some(recordings['id'][~has_any(recordings, FILES)])} have no audio or chroma"
         )
     pieces, found, selection = _pieces_of(recordings), [], Selection(modalities, [])
+    judge = functools.partial(confirmed, judge)
     at_once = max(2, catalogue.resources.workers.width)
     with progress(_seconds_in_all(recordings), "scanning", "s") as bar:
         while len(batch := pd.DataFrame(itertools.islice(pieces, at_once))):
