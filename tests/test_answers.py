@@ -18,6 +18,7 @@ from coverfuse.features.phonemes import espeak
 from coverfuse.retrieval import scanning
 from coverfuse.retrieval.cutting import with_cuts
 from coverfuse.retrieval.grouping import average_linkage
+from coverfuse.retrieval.lines import join_passages
 
 FRAMES = 2.153
 AUDIO = {"modalities": "audio"}
@@ -60,8 +61,17 @@ def test_a_passage_across_two_works_does_not_join_them(across):
         [(1, 0, 30, 35, {1, 2}), (1, 15, 34, across, {1, 2, 3}), (3, 30, 60, 25, {3, 4})],
         columns=["candidate", "start", "end", "log_ratio", "versions"],
     )
-    lines = scanning._join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
+    lines = join_passages(passages.assign(middle=[15, 25, 45], probability=1.0, candidate_start=0, candidate_end=30))
     assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 0, 32), (3, 32, 60)]
+
+
+def test_a_passage_that_runs_through_its_neighbour_does_not_hide_it():
+    passages = pd.DataFrame(
+        [(1, 0, 15, 40, 20, {1}), (1, 10, 35, 70, 18, {1}), (3, 40, 60, 80, 10, {3})],
+        columns=["candidate", "start", "middle", "end", "log_ratio", "versions"],
+    )
+    lines = join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
+    assert [line["candidate"] for line in lines] == [1, 3]
 
 
 def test_scanning_needs_sound(tracks):

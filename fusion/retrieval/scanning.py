@@ -3,10 +3,10 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError, UnreadableFileError, some
@@ -17,6 +17,7 @@ from coverfuse.io.schema import FILES, SIDES
 from coverfuse.retrieval.confirming import confirmed
 from coverfuse.retrieval.cutting import HOP, WINDOW, durations, in_time, windows_of, with_cuts
 from coverfuse.retrieval.extraction import admit, extract
+from coverfuse.retrieval.lines import join_passages
 from coverfuse.retrieval.parts import Judge, judge_spans, matching_passage
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.selection import Selection
@@ -24,9 +25,9 @@ from coverfuse.runtime.workers import progress
 
 COLUMNS = ["query", "candidate", "start", "end", "candidate_start", "candidate_end", "probability"]
 PIECE = 600  # seconds of audio that are held and heard at once
-_PROPOSED, _BELIEVED = 0.05, 0.8  # probabilities: of a window, and of its passage
+_PROPOSED, _BELIEVED = 0.05, 0.7  # probabilities: of a window, and of its passage
 _VERSION = 0.3  # the probability from which another candidate is taken for a version of the best
-_MARGIN, _SHORTEST, _PAUSE = 20, 10, 45  # seconds: searched around a window; of a passage; within one performance
+_MARGIN, _SHORTEST = 20, 10  # seconds: searched around a window, and of a passage
 
 
 def scan(catalogue: Catalogue, recordings: pd.DataFrame, judge: Judge) -> pd.DataFrame:
@@ -49,12 +50,12 @@ def scan(catalogue: Catalogue, recordings: pd.DataFrame, judge: Judge) -> pd.Dat
             rows = heard.indexed + np.arange(len(batch))
             passages = _find_passages(heard, rows, judge, _themselves(heard, recordings, batch["@number"]))
             numbers, offsets = (batch[name].to_numpy()[passages["row"] - rows[0]] for name in ("@number", "@offset"))
-            found.append(
-                passages.assign(query=numbers, start=passages["start"] + offsets, end=passages["end"] + offsets)
-            )
+            times = {name: passages[name] + offsets for name in ("start", "middle", "end")}
+            found.append(passages.assign(query=numbers, **times))
             bar.update(round(np.minimum(durations(heard, rows), PIECE).sum()))
     passages = pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=COLUMNS)
-    lines = [line | {"query": number} for number, own in passages.groupby("query") for line in _join_passages(own)]
+    believed = passages[passages["probability"] >= _BELIEVED].groupby("query")
+    lines = [line | {"query": number} for number, own in believed for line in join_passages(own)]
     table = pd.DataFrame(lines, columns=COLUMNS).astype(dict.fromkeys(COLUMNS, float) | dict.fromkeys(SIDES, int))
     ids = {"query": recordings["id"].array[table["query"]], "candidate": catalogue.ids.array[table["candidate"]]}
     return table.round(dict.fromkeys(COLUMNS[2:-1], 1)).assign(**ids)
@@ -96,18 +97,41 @@ def _find_passages(catalogue: Catalogue, rows: np.ndarray, judge: Judge, exclude
     seconds = pd.Series(durations(catalogue, rows), rows)
     windows = judge_spans(catalogue, windows_of(rows, seconds.to_numpy()), judge, excluded)
     seeds = _best(windows[windows["probability"] >= _PROPOSED])
+    seeds = seeds.assign(middle=(seeds["start"] + seeds["end"]) / 2)
     if seeds.empty:
         return seeds
-    ends = np.minimum(seeds["end"] + _MARGIN, seconds[seeds["row"]].to_numpy())
-    regions = seeds.assign(start=(seeds["start"] - _MARGIN).clip(0), end=ends)
-    passages = _aligned(catalogue, regions, seeds)
+    passages = _aligned(catalogue, _regions(seeds, _versions(windows), seconds), seeds)
     if passages.empty:
         return seeds[:0]
     spans = passages[["row", "start", "end"]].drop_duplicates().reset_index(drop=True)
     judged = judge_spans(catalogue, spans, judge, excluded)
-    versions = judged[judged["probability"] >= _VERSION].groupby(level=0)["candidate"].agg(frozenset)
-    judged = judged.assign(versions=versions).dropna(subset="versions")
-    return passages.merge(judged, on=["row", "start", "end", "candidate"])
+    passages = passages.merge(judged.assign(versions=_versions(judged)), on=["row", "start", "end", "candidate"])
+    # A passage was cut to suit its candidate, which flatters a stranger. Its window was not, and has half the say.
+    odds = logit(passages[["probability", "proposed"]].clip(1e-6, 1 - 1e-6)).mean(axis=1)
+    versions = [own | {row} for own, row in zip(passages["versions"], passages["candidate"], strict=True)]
+    return passages.assign(probability=expit(odds), versions=versions)
+
+
+def _versions(judged: pd.DataFrame) -> pd.Series:
+    """For each span, the candidates that it may well be of."""
+    likely = judged["candidate"].where(judged["probability"] >= _VERSION)
+    return likely.groupby(level=0).agg(lambda own: frozenset(own.dropna().astype(int)))
+
+
+def _regions(seeds: pd.DataFrame, versions: pd.Series, seconds: pd.Series) -> pd.DataFrame:
+    """Where to seek each seed's passage: around its window, and not past the middle of one that is another work's.
+
+    An alignment would run on through a neighbour that has like chords.
+    """
+    middles, bounds = seeds["middle"].to_numpy(), []
+    believed, likely = seeds["probability"].to_numpy() >= _BELIEVED, versions[seeds.index].tolist()
+    for seed in seeds.itertuples():
+        rivals = middles[
+            believed & (seeds["row"] == seed.row) & np.array([seed.candidate not in own for own in likely])
+        ]
+        start = max(0, seed.start - _MARGIN, *rivals[rivals < seed.middle])
+        bounds.append((start, min(seconds[seed.row], seed.end + _MARGIN, *rivals[rivals > seed.middle])))
+    return seeds.assign(**dict(zip(("start", "end"), np.transpose(bounds), strict=True)))
 
 
 def _best(judged: pd.DataFrame) -> pd.DataFrame:
@@ -125,60 +149,16 @@ def _aligned(catalogue: Catalogue, regions: pd.DataFrame, seeds: pd.DataFrame) -
             start, end = region.start + passage.start, min(region.start + passage.end, region.end)
             if end - start >= _SHORTEST:
                 theirs = passage.candidate_start, passage.candidate_end
-                found.append((region.row, region.candidate, round(start, 1), round(end, 1), *theirs))
-    columns = ["row", *COLUMNS[1:-1]]
+                found.append(
+                    (
+                        region.row,
+                        region.candidate,
+                        round(start, 1),
+                        round(end, 1),
+                        *theirs,
+                        seed.middle,
+                        seed.probability,
+                    )
+                )
+    columns = ["row", *COLUMNS[1:-1], "middle", "proposed"]
     return pd.DataFrame(found, columns=columns).astype({"row": int, "candidate": int})
-
-
-@dataclass
-class _Line:
-    """One performance: passages that run into each other, and are of one work."""
-
-    passages: pd.DataFrame
-
-    @property
-    def versions(self) -> frozenset[int]:
-        """Those of its surest passage, since one that runs into the next work has that work's too."""
-        return self.passages["versions"][self.passages["log_ratio"].idxmax()]
-
-    def takes(self, passage: pd.Series) -> bool:
-        own = self.passages
-        is_near = passage["start"] - _PAUSE < own["end"].max() and own["start"].min() < passage["end"] + _PAUSE
-        return is_near and bool(passage["versions"] & self.versions)
-
-    def overlap(self, passage: pd.Series) -> float:
-        """The share of the passage that lies within it."""
-        shared = min(passage["end"], self.passages["end"].max()) - max(passage["start"], self.passages["start"].min())
-        return float(max(shared, 0) / (passage["end"] - passage["start"]))
-
-    def row(self) -> dict:
-        own = self.passages
-        candidate = own.groupby("candidate")["log_ratio"].sum().idxmax()
-        its = own[own["candidate"] == candidate]
-        times = {"start": own["start"].min(), "end": own["end"].max()}
-        times |= {"candidate_start": its["candidate_start"].min(), "candidate_end": its["candidate_end"].max()}
-        return {"candidate": candidate, **times, "probability": own["probability"].max()}
-
-
-def _join_passages(passages: pd.DataFrame) -> list[dict]:
-    """One recording's believed passages as a line for each performance, in order of time."""
-    lines: list[_Line] = []
-    believed = passages[passages["probability"] >= _BELIEVED].sort_values("log_ratio", ascending=False, kind="stable")
-    for label, passage in believed.iterrows():
-        own = [line for line in lines if line.takes(passage) and not _is_parted(line, passage, lines)]
-        own = [line for line in own if line.versions & own[0].versions]
-        lines = [line for line in lines if not any(line is other for other in own)]
-        if own or all(line.overlap(passage) < 0.5 for line in lines):
-            lines.append(_Line(pd.concat([believed.loc[[label]], *(line.passages for line in own)])))
-    rows = sorted((line.row() for line in lines), key=lambda row: row["start"])
-    for before, after in itertools.pairwise(rows):
-        if after["start"] < before["end"] < after["end"]:  # one work at a time
-            before["end"] = after["start"] = (before["end"] + after["start"]) / 2
-    return rows
-
-
-def _is_parted(line: _Line, passage: pd.Series, lines: list[_Line]) -> bool:
-    """Whether another work is played between them."""
-    gap = min(passage["end"], line.passages["end"].max()), max(passage["start"], line.passages["start"].min())
-    between = pd.Series({"start": gap[0], "end": gap[1]})
-    return gap[1] > gap[0] and any(not other.takes(passage) and other.overlap(between) > 0.5 for other in lines)
