@@ -45,7 +45,8 @@ def test_the_guide(guide, monkeypatch):
     assert set(demo) == {"all", "audio alone", "phonemes alone", "lyrics alone", "metadata alone"}
     assert float(demo["all"]) > 0.9
     assert len(outputs[0].splitlines()) <= 30
-    assert "Mary Had a Little Lamb" in outputs[0] and "cover (probability" in outputs[0]
+    assert re.search(r"Amazing Grace.*\n.*Jingle Bells.*\n.*London Bridge", outputs[0])
+    assert "cover (probability" in outputs[0]
     assert re.search(r"& mine & 0\.\d+", (folder / "paper.tex").read_text(encoding="utf-8"))
     assert "<h1>" in (folder / "demo/report.html").read_text(encoding="utf-8")
     assert set(pd.read_csv(folder / "sure.csv", dtype=str)["candidate"]) >= {"00", "01"}

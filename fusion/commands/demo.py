@@ -18,7 +18,7 @@ from coverfuse.synthetic.singer import RATE
 from coverfuse.synthetic.songbook import SONGS
 
 _MARK = ".coverfuse-demo"
-_MEDLEY = (4, 1, 2)  # works
+_MEDLEY = (3, 5, 2)  # works whose versions all keep their title
 _TITLES = ("{}", "Synthetic Choir - {} (Official Video)", "{} [acoustic cover]")
 log = logging.getLogger(__name__)
 
