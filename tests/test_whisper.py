@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,13 @@ from rapidfuzz import fuzz
 from transformers import WhisperForConditionalGeneration
 
 import coverfuse
+from coverfuse.features.arrays import unpack_text
 from coverfuse.features.phonemes import espeak
+from coverfuse.features.phonemes.inventory import PHONES
 from coverfuse.features.speech import frames, recogniser
+from coverfuse.features.speech.transcript import transcript_of
 from coverfuse.models.hub import locate
+from coverfuse.models.phone_head import SINGING, TALK
 from coverfuse.models.whisper import decoding, network
 from coverfuse.models.whisper.decoding import Encoded, _Decoder, transcribe
 from coverfuse.models.whisper.files import fingerprint, read_whisper
@@ -182,3 +187,26 @@ def test_no_phone_is_lost_or_doubled_at_a_seam(seed):
     windows = [np.eye(5)[np.roll(symbols, (-1) ** n)[start:][: frames.WINDOW * rate]] for n, start in enumerate(starts)]
     joined = frames.stitch(windows, rate, blank=blank).argmax(1)
     assert joined[joined != blank].tolist() == symbols[spikes].tolist()
+
+
+def test_a_pause_with_talk_is_silenced_whole_with_what_passed_for_singing_in_it():
+    logits = np.full((30 * 25, len(PHONES) + 3), -5.0)
+    for column, start, end in (
+        (SINGING, 0, 5),
+        (SINGING, 8, 12),
+        (TALK, 14, 17),
+        (SINGING, 18, 18.5),
+        (SINGING, 20, 30),
+    ):
+        logits[int(25 * start) : int(25 * end), column] = 5
+    edges = np.flatnonzero(np.diff(frames.talk_alone(logits, 25))) / 25
+    assert edges.tolist() == pytest.approx([12, 20], abs=0.4)
+
+
+def test_words_are_timed_by_the_singing_of_their_window():
+    texts = "[Music] down by the river", "we walked all night"
+    windows = [SimpleNamespace(text=text, states=np.zeros((9, 4))) for text in texts]
+    told = transcript_of(windows, [np.linspace(10, 20, 30), np.linspace(40, 44, 30)], "en")
+    times = dict(zip(unpack_text(told["text"]).split(), told["word_times"], strict=True))
+    assert list(times.values()) == sorted(times.values()) and len(told["state_times"]) == len(told["states"])
+    assert [times[word] for word in ("down", "river", "we", "night")] == pytest.approx([13, 19, 40.5, 43.5])
