@@ -12,7 +12,8 @@ from coverfuse.features.alignment import CEILING, align
 from coverfuse.features.audio import qmax
 from coverfuse.features.audio.qmax import unit_frames
 from coverfuse.features.base import Feature
-from coverfuse.features.scorers import MaxMean
+from coverfuse.features.joint_alignment import Timeline, joint_scores
+from coverfuse.features.scorers import MaxMean, unit_rows
 from coverfuse.models.training.metric_learning import max_mean
 
 seeds, sides = st.integers(0, 10**6), st.integers(1, 70)
@@ -85,3 +86,29 @@ def test_max_mean_is_the_same_in_scoring_and_in_training():
     scores = MaxMean(Feature("x"), [a, b]).score(np.array([1, 0]), np.array([0, 1]))[:, 0]
     assert scores == pytest.approx([(1 + 0.8 + 0) / 3, (1 + 0.8) / 2])
     assert max_mean(torch.tensor(a @ b.T)).item() == pytest.approx(scores[1])
+
+
+def timeline(chroma, phones, shift=0):
+    """With a phone every 0.4 s, and the chroma itself standing in for the encoder's embeddings."""
+    chroma = np.roll(chroma, shift, 1).astype(np.float32)
+    local = 400 * unit_rows(chroma - chroma.mean(1, keepdims=True))[::4, :, None] * np.full(16, 0.25)
+    return Timeline.of(chroma, local.astype(np.int8), phones, 0.4 * np.arange(len(phones)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_harmony_and_phones_count_together_only_at_the_same_moments(seed):
+    generator, chroma = np.random.default_rng(seed), make_chroma(seed, 0, 344)
+    phones = generator.integers(30, size=400)
+    misheard = np.where(generator.random(400) < 0.6, generator.integers(30, size=400), phones)
+    query = timeline(chroma[:86], misheard[:100])
+    cover, transposed, apart, stranger = (
+        joint_scores(query, timeline(*own))
+        for own in (
+            (chroma, phones),
+            (chroma, phones, 5),
+            (chroma, np.roll(phones, 200)),
+            (make_chroma(9, 0, 344), phones[::-1]),
+        )
+    )
+    assert transposed == pytest.approx(cover, abs=0.01)
+    assert cover[0] > apart[0] + 0.2 and cover[0] > max(cover[1], stranger[0]) + 0.5

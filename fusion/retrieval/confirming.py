@@ -5,14 +5,15 @@ import pandas as pd
 
 from coverfuse.data.pairs import Pairs
 from coverfuse.eval.metrics import ranks_within
+from coverfuse.features.arrays import presence
 from coverfuse.features.joint_alignment import Timeline, joint_scores
 from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.retrieval.parts import Judge
 
 DEPTH = 10  # candidates of each passage
 # ``benchmarks/answers.py joint`` fits these. Each line's last term is its constant.
-_BY_CHANCE, _DEVIATION = (0.72, 0.18, 0.28), 0.171  # strangers' score, by the reversed one and the length
-_WEIGHTS = (0.67, 1.15, -0.79)  # of the judge's log ratio, and of the score's z-score
+_BY_CHANCE, _DEVIATION = (0.78, 0.15, 0.2), 0.198  # strangers' score, by the reversed one and the length
+_WEIGHTS = (0.6, 1.36, -1.18)  # of the judge's log ratio, and of the score's z-score
 
 
 def confirmed(judge: Judge, catalogue: Catalogue, pairs: Pairs) -> np.ndarray:
@@ -38,9 +39,6 @@ def _timelines(catalogue: Catalogue, rows: np.ndarray) -> dict[int, Timeline]:
     if not {"audio", "phonemes"} <= {modality.name for modality in catalogue.modalities}:
         return {}
     audio, phonemes = (catalogue.collection(name, rows, pd.DataFrame(index=rows)) for name in ("audio", "phonemes"))
-    tracks = zip(rows, audio.array("local"), phonemes.array("numbers"), phonemes.array("times"), strict=True)
-    return {
-        row: Timeline.of(local, phones, times)
-        for row, local, phones, times in tracks
-        if local is not None and phones is not None and times is not None and 0 < len(phones) == len(times)
-    }
+    arrays = (audio.array("chroma"), audio.array("local"), phonemes.array("numbers"), phonemes.array("times"))
+    whole = np.all(list(map(presence, arrays)), axis=0)
+    return {rows[place]: Timeline.of(*(np.asarray(own[place]) for own in arrays)) for place in np.flatnonzero(whole)}
