@@ -208,3 +208,11 @@ def test_a_cut_has_the_words_that_are_sung_in_it(web):
     (table,) = pipeline.score(cut, Pairs.product(rows, np.array(alone)))
     right, wrong = table["lyrics.tfidf"][[0, 3]], table["lyrics.tfidf"][[1, 2]]
     assert right.min() > 0.3 and right.min() > 3 * wrong.max()
+
+
+def test_a_scan_by_lyrics_alone(web, real_data):
+    played = np.append(np.zeros(60 * RATE), web("c13")[: 70 * RATE])
+    known = coverfuse.load_tracks(real_data / "web-covers").query("id in ('c11', 'c16', 'c12')")
+    lines = coverfuse.scan(known, queries=(played, RATE), modalities="lyrics")
+    assert lines["candidate"].tolist() == ["c12"]
+    assert 40 <= lines["start"][0] <= 90 and lines["end"][0] > 110

@@ -12,6 +12,7 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError, UnreadableFileError, some
 from coverfuse.features.collection import has_any
 from coverfuse.features.decoding import RATE, decode_in_pieces, seconds_of
+from coverfuse.features.passages import Passage
 from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import FILES, SIDES
 from coverfuse.retrieval.confirming import confirmed
@@ -25,7 +26,7 @@ from coverfuse.runtime.workers import progress
 
 COLUMNS = ["query", "candidate", "start", "end", "candidate_start", "candidate_end", "probability"]
 PIECE = 600  # seconds of audio that are held and heard at once
-_PROPOSED, _BELIEVED = 0.05, 0.7  # probabilities: of a window, and of its passage
+_PROPOSED, _BELIEVED = 0.05, 0.6  # probabilities: of a window, and of its passage
 _VERSION = 0.3  # the probability from which another candidate is taken for a version of the best
 _MARGIN, _SHORTEST = 20, 10  # seconds: searched around a window, and of a passage
 
@@ -140,25 +141,19 @@ def _best(judged: pd.DataFrame) -> pd.DataFrame:
 
 
 def _aligned(catalogue: Catalogue, regions: pd.DataFrame, seeds: pd.DataFrame) -> pd.DataFrame:
-    """Within each region, the passage that matches its candidate, and runs into the middle of the seed's window."""
+    """Within each region, the passage that matches its candidate, and runs into the middle of the seed's window.
+
+    Where nothing aligns, as with lyrics alone, it is that window.
+    """
     cut, rows = with_cuts(catalogue, regions)
     view, found = cut.view(np.append(rows, regions["candidate"])), []
     for row, region, seed in zip(rows, regions.itertuples(), seeds.itertuples(), strict=True):
-        middle = seed.start - region.start + HOP, seed.end - region.start - HOP
-        if passage := matching_passage(view, row, region.candidate, (min(middle), max(middle))):
-            start, end = region.start + passage.start, min(region.start + passage.end, region.end)
-            if end - start >= _SHORTEST:
-                theirs = passage.candidate_start, passage.candidate_end
-                found.append(
-                    (
-                        region.row,
-                        region.candidate,
-                        round(start, 1),
-                        round(end, 1),
-                        *theirs,
-                        seed.middle,
-                        seed.probability,
-                    )
-                )
+        window = Passage(max(0, seed.start - region.start), seed.end - region.start, np.nan, np.nan, 0)
+        middle = seed.middle - region.start
+        passage = matching_passage(view, row, region.candidate, (middle - HOP / 2, middle + HOP / 2)) or window
+        start, end = region.start + passage.start, min(region.start + passage.end, region.end)
+        if end - start >= _SHORTEST:
+            times = round(start, 1), round(end, 1), passage.candidate_start, passage.candidate_end
+            found.append((region.row, region.candidate, *times, seed.middle, seed.probability))
     columns = ["row", *COLUMNS[1:-1], "middle", "proposed"]
     return pd.DataFrame(found, columns=columns).astype({"row": int, "candidate": int})
