@@ -39,16 +39,17 @@ def judge_spans(catalogue: Catalogue, spans: pd.DataFrame, judge: Judge, exclude
     return pd.concat(found) if found else spans[:0].assign(candidate=0, log_ratio=0.0, probability=0.0)
 
 
-def matching_passage(
-    view: View, query: int, candidate: int, around: tuple[float, float] = (0, np.inf)
-) -> Passage | None:
-    """The strongest passage that runs into these seconds of the query, widened by other scorers' that stand out."""
+def aligned_passages(view: View, query: int, candidate: int) -> list[Passage]:
+    """The best few by each scorer that has both rows."""
     ours, theirs = view.positions(np.array([query, candidate])).tolist()
     scorers = (scorer for scorer in view.named_scorers().values() if scorer.present[ours] and scorer.present[theirs])
-    found = [own for scorer in scorers for own in scorer.align(ours, theirs, _PASSAGES)]
-    found = sorted(
-        (own for own in found if own.start < around[1] and own.end > around[0]), key=lambda own: -own.strength
-    )
+    return [own for scorer in scorers for own in scorer.align(ours, theirs, _PASSAGES)]
+
+
+def strongest(passages: list[Passage], around: tuple[float, float] = (0, np.inf)) -> Passage | None:
+    """The strongest passage that runs into these seconds of the query, widened by others that stand out."""
+    found = [own for own in passages if own.start < around[1] and own.end > around[0]]
+    found.sort(key=lambda own: -own.strength)
     if not found:
         return None
     best = found[0]
@@ -98,10 +99,10 @@ class Parts:
     def _by_best_part(self, pairs: Pairs) -> np.ndarray:
         """Of pairs whose candidate is long: the query against the passage of it that aligns best."""
         view, log_ratios = self.catalogue.view(pairs.rows()), np.full(len(pairs), np.nan)
-        passages = dict(enumerate(map(matching_passage, [view] * len(pairs), pairs.candidates, pairs.queries)))
-        spans = {
-            n: (pairs.candidates[n], own.start, own.end) for n, own in passages.items() if own and own.strength >= 1
-        }
+        spans = {}
+        for place, (query, candidate) in enumerate(zip(pairs.queries, pairs.candidates, strict=True)):
+            if (passage := strongest(aligned_passages(view, candidate, query))) and passage.strength >= 1:
+                spans[place] = candidate, passage.start, passage.end
         if spans:
             cut, rows = with_cuts(self.catalogue, pd.DataFrame(spans.values(), columns=["row", "start", "end"]))
             log_ratios[list(spans)] = self.judge(cut, Pairs(rows, pairs.queries[list(spans)]))

@@ -19,7 +19,7 @@ from coverfuse.retrieval.confirming import confirmed
 from coverfuse.retrieval.cutting import HOP, WINDOW, durations, in_time, windows_of, with_cuts
 from coverfuse.retrieval.extraction import admit, extract
 from coverfuse.retrieval.lines import join_passages
-from coverfuse.retrieval.parts import Judge, judge_spans, matching_passage
+from coverfuse.retrieval.parts import Judge, aligned_passages, judge_spans, strongest
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.selection import Selection
 from coverfuse.runtime.workers import progress
@@ -143,14 +143,16 @@ def _best(judged: pd.DataFrame) -> pd.DataFrame:
 def _aligned(catalogue: Catalogue, regions: pd.DataFrame, seeds: pd.DataFrame) -> pd.DataFrame:
     """Within each region, the passage that matches its candidate, and runs into the middle of the seed's window.
 
-    Where nothing aligns, as with lyrics alone, it is that window.
+    Where the two cannot be aligned at all, as by lyrics alone, it is that window.
     """
     cut, rows = with_cuts(catalogue, regions)
     view, found = cut.view(np.append(rows, regions["candidate"])), []
     for row, region, seed in zip(rows, regions.itertuples(), seeds.itertuples(), strict=True):
-        window = Passage(max(0, seed.start - region.start), seed.end - region.start, np.nan, np.nan, 0)
         middle = seed.middle - region.start
-        passage = matching_passage(view, row, region.candidate, (middle - HOP / 2, middle + HOP / 2)) or window
+        window = Passage(max(0, seed.start - region.start), seed.end - region.start, np.nan, np.nan, 0)
+        aligned = aligned_passages(view, row, region.candidate) or [window]
+        if not (passage := strongest(aligned, (middle - HOP / 2, middle + HOP / 2))):
+            continue
         start, end = region.start + passage.start, min(region.start + passage.end, region.end)
         if end - start >= _SHORTEST:
             times = round(start, 1), round(end, 1), passage.candidate_start, passage.candidate_end
