@@ -62,7 +62,7 @@ def test_a_passage_across_two_works_does_not_join_them(across):
         columns=["candidate", "start", "end", "log_ratio", "versions"],
     )
     lines = join_passages(passages.assign(middle=[15, 25, 45], probability=1.0, candidate_start=0, candidate_end=30))
-    assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 0, 32), (3, 32, 60)]
+    assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 0, 30), (3, 30, 60)]
 
 
 def test_a_passage_that_runs_through_its_neighbour_does_not_hide_it():
@@ -72,6 +72,15 @@ def test_a_passage_that_runs_through_its_neighbour_does_not_hide_it():
     )
     lines = join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
     assert [line["candidate"] for line in lines] == [1, 3]
+
+
+def test_a_passage_that_starts_in_its_neighbour_moves_no_edge():
+    passages = pd.DataFrame(
+        [(1, 45, 65, 89, 24, {1}), (3, 90, 115, 134, 23, {3}), (3, 77, 105, 129, 19, {1, 3})],
+        columns=["candidate", "start", "middle", "end", "log_ratio", "versions"],
+    )
+    lines = join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
+    assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 45, 89), (3, 90, 134)]
 
 
 def test_scanning_needs_sound(tracks):
@@ -138,6 +147,12 @@ def test_a_real_medley_among_talk_and_applause(web, real_data, tmp_path, browser
         assert coverfuse.compare(*pair, modalities="audio,phonemes")["verdict"][0] == "cover"
 
 
+def test_a_small_catalogue_makes_strangers_no_likelier(real_data):
+    known = coverfuse.load_tracks(real_data / "web-covers").query("id in ('c00', 'c07', 'c14')")
+    strangers = sorted((real_data / "karaoke-songs").rglob("*.opus"))
+    assert coverfuse.scan(known, queries=strangers, **AUDIO).empty
+
+
 def test_groups_and_copies(songs, tmp_path, browser):
     folder = tmp_path / "music"
     folder.mkdir()
@@ -200,7 +215,7 @@ def test_the_evidence_page_plays_its_passages(songs, tmp_path, browser):
 
 
 def test_a_cut_has_the_words_that_are_sung_in_it(web):
-    first, second = web("c12")[30 * RATE : 90 * RATE], web("c15")[30 * RATE : 90 * RATE]
+    first, second = web("c11")[30 * RATE : 90 * RATE], web("c16")[30 * RATE : 90 * RATE]
     pipeline = coverfuse.Pipeline(coverfuse.Config(modalities="lyrics"))
     catalogue = pipeline.extract({"both": (np.append(first, second), RATE), "a": (first, RATE), "b": (second, RATE)})
     both, *alone = pd.Index(catalogue.ids).get_indexer(["both", "a", "b"])
@@ -212,7 +227,7 @@ def test_a_cut_has_the_words_that_are_sung_in_it(web):
 
 def test_a_scan_by_lyrics_alone(web, real_data):
     played = np.append(np.zeros(60 * RATE), web("c13")[: 70 * RATE])
-    known = coverfuse.load_tracks(real_data / "web-covers").query("id in ('c11', 'c16', 'c12')")
+    known = coverfuse.load_tracks(real_data / "web-covers").query("id in ('c11', 'c16', 'c13')")
     lines = coverfuse.scan(known, queries=(played, RATE), modalities="lyrics")
-    assert lines["candidate"].tolist() == ["c12"]
+    assert lines["candidate"].tolist() == ["c13"]
     assert 40 <= lines["start"][0] <= 90 and lines["end"][0] > 110

@@ -16,7 +16,7 @@ class _Line:
 
     @property
     def surest(self) -> pd.Series:
-        return self.passages.iloc[self.passages["log_ratio"].argmax()]
+        return _surest(self.passages)
 
     @property
     def versions(self) -> frozenset[int]:
@@ -35,10 +35,13 @@ class _Line:
         return float(max(shared, 0) / (passage["end"] - passage["start"]))
 
     def row(self) -> dict:
+        """Each edge is that of the surest passage that reaches the outermost window, since a poor one may run on."""
         own = self.passages
+        first = own[own["start"] <= max(own["middle"].min(), own["start"].min())]
+        last = own[own["end"] >= min(own["middle"].max(), own["end"].max())]
         candidate = own.groupby("candidate")["log_ratio"].sum().idxmax()
         its = own[own["candidate"] == candidate]
-        times = {"start": own["start"].min(), "end": own["end"].max()}
+        times = {"start": _surest(first)["start"], "end": _surest(last)["end"]}
         times |= {"candidate_start": its["candidate_start"].min(), "candidate_end": its["candidate_end"].max()}
         return {"candidate": candidate, **times, "probability": own["probability"].max()}
 
@@ -49,6 +52,7 @@ def join_passages(passages: pd.DataFrame) -> list[dict]:
     ordered = passages.sort_values("log_ratio", ascending=False, kind="stable")
     for label, passage in ordered.iterrows():
         own = [line for line in lines if line.takes(passage) and not _is_parted(line, passage, lines)]
+        own.sort(key=lambda line: passage["candidate"] not in line.versions)  # it may have run into a neighbour
         own = [line for line in own if line.versions & own[0].versions]
         lines = [line for line in lines if not any(line is other for other in own)]
         if own or all(line.overlap(passage) < 0.5 for line in lines):
@@ -58,6 +62,10 @@ def join_passages(passages: pd.DataFrame) -> list[dict]:
         if after["start"] < before["end"] < after["end"]:  # one work at a time
             before["end"] = after["start"] = (before["end"] + after["start"]) / 2
     return rows
+
+
+def _surest(passages: pd.DataFrame) -> pd.Series:
+    return passages.iloc[passages["log_ratio"].argmax()]
 
 
 def _is_parted(line: _Line, passage: pd.Series, lines: list[_Line]) -> bool:

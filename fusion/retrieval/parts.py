@@ -16,6 +16,7 @@ from coverfuse.retrieval.shortlist import is_large, shortlist
 _LONG_IN_BULK = 480  # an eighth of all songs are LONG, which is too many for a large job to look into
 _AT_ONCE, _DEPTH, _KEPT = 2000, 50, 20  # stretches; and for each, the neighbours by each scorer and the pairs kept
 _PASSAGES = 3
+_FEWEST = 30  # a stretch is no likelier to be of a given track because the catalogue has fewer than these
 _SURE = 12  # a log ratio that needs no help
 Judge = Callable[[Catalogue, Pairs], np.ndarray]  # the log ratio of each pair
 
@@ -25,7 +26,7 @@ def judge_spans(catalogue: Catalogue, spans: pd.DataFrame, judge: Judge, exclude
 
     A span is not compared with a track that its own is ``excluded`` from.
     """
-    found, size = [], int(catalogue.offered.sum())
+    found, size = [], max(_FEWEST, int(catalogue.offered.sum()))
     for part in (spans[start : start + _AT_ONCE] for start in range(0, len(spans), _AT_ONCE)):
         cut, rows = with_cuts(catalogue, part)
         pairs = shortlist(cut, rows, _DEPTH)
