@@ -21,6 +21,7 @@ from coverfuse.finetuning.sung_windows import cut_windows
 from coverfuse.finetuning.title_data import TitleData
 from coverfuse.io.timed_lyrics import read_timed_lyrics
 from coverfuse.models.layers import TimeConv
+from coverfuse.models.training import loop
 from coverfuse.models.training.loop import Schedule, fit
 from coverfuse.models.training.text import _on_one_device
 from coverfuse.models.training.xcover import sparse_cross_entropy
@@ -50,6 +51,18 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     resumed, steps = run(tmp_path / "state.pt")
     assert steps == 10
     torch.testing.assert_close(resumed, run(None)[0])
+
+
+def test_muon_takes_the_same_step_in_float32_where_a_cpu_lacks_bfloat16(monkeypatch):
+    monkeypatch.setattr(loop, "has_bfloat16", lambda device: False)
+    addmm, kinds, steps = torch.addmm, [], []
+    monkeypatch.setattr(torch, "addmm", lambda x, *given, **more: kinds.append(x.dtype) or addmm(x, *given, **more))
+    for kind in (torch.optim.Muon, loop._Muon):
+        steps.append(torch.zeros(8, 20, requires_grad=True))
+        steps[-1].grad = torch.randn(8, 20, generator=torch.Generator().manual_seed(0))
+        kind(steps[-1:]).step()
+    assert list(dict.fromkeys(kinds)) == [torch.bfloat16, torch.float32]
+    assert torch.cosine_similarity(*(step.ravel() for step in steps), dim=0) > 0.999
 
 
 @pytest.fixture(scope="module")

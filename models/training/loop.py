@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from tqdm import trange
 
 from coverfuse.errors import InputError
+from coverfuse.models.devices import has_bfloat16
 from coverfuse.models.layers import Matrix
 
 log = logging.getLogger(__name__)
@@ -87,9 +90,21 @@ def _optimisers(model: nn.Module, decay: float) -> list[torch.optim.Optimizer]:
     others = [weight for weight in model.parameters() if weight.requires_grad and id(weight) not in matrices]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=decay / 5)]
     if matrices:
-        muon = torch.optim.Muon(list(matrices.values()), weight_decay=decay, adjust_lr_fn="match_rms_adamw")
-        optimisers.append(muon)
+        optimisers.append(_Muon(list(matrices.values()), weight_decay=decay, adjust_lr_fn="match_rms_adamw"))
     return optimisers
+
+
+class _Muon(torch.optim.Muon):
+    """torch's orthogonalises in bfloat16. A CPU that has to emulate that takes far longer than in float32."""
+
+    def step(self, closure: Any = None) -> Any:
+        with nullcontext() if has_bfloat16(self.param_groups[0]["params"][0].device) else _NoBfloat16():
+            return super().step(closure)
+
+
+class _NoBfloat16(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].clone() if func is Tensor.bfloat16 else func(*args, **kwargs or {})
 
 
 def _changing_weights(model: nn.Module) -> dict[str, Tensor]:
