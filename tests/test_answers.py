@@ -11,7 +11,7 @@ import soundfile
 from conftest import HOSTILE, make_chroma, make_tracks
 
 import coverfuse
-from coverfuse import InputError, Pairs
+from coverfuse import InputError, Pairs, Passage
 from coverfuse.features.decoding import RATE, decode, decode_in_pieces
 from coverfuse.features.excerpts import excerpts
 from coverfuse.features.phonemes import espeak
@@ -19,6 +19,7 @@ from coverfuse.retrieval import scanning
 from coverfuse.retrieval.cutting import with_cuts
 from coverfuse.retrieval.grouping import average_linkage
 from coverfuse.retrieval.lines import join_passages
+from coverfuse.retrieval.parts import strongest
 
 FRAMES = 2.153
 AUDIO = {"modalities": "audio"}
@@ -81,6 +82,15 @@ def test_a_passage_that_starts_in_its_neighbour_moves_no_edge():
     )
     lines = join_passages(passages.assign(probability=1.0, candidate_start=0, candidate_end=30))
     assert [(line["candidate"], line["start"], line["end"]) for line in lines] == [(1, 45, 89), (3, 90, 134)]
+
+
+def test_a_verse_and_its_repeat_are_one_passage():
+    first, again, weak, later = (
+        Passage(start, end, 0, 14, strength)
+        for start, end, strength in ((20, 33, 2), (34, 48, 3), (49, 60, 0.5), (70, 84, 2))
+    )
+    found = strongest([first, again, weak, later])
+    assert (found.start, found.end) == (20, 48)
 
 
 def test_scanning_needs_sound(tracks):

@@ -15,7 +15,7 @@ from coverfuse.retrieval.shortlist import is_large, shortlist
 
 _LONG_IN_BULK = 480  # an eighth of all songs are LONG, which is too many for a large job to look into
 _AT_ONCE, _DEPTH, _KEPT = 2000, 50, 20  # stretches; and for each, the neighbours by each scorer and the pairs kept
-_PASSAGES = 3
+_PASSAGES, _SEAM = 3, 3  # of each scorer; and the seconds that may lie between a verse and its repeat
 _FEWEST = 30  # a stretch is no likelier to be of a given track because the catalogue has fewer than these
 _SURE = 12  # a log ratio that needs no help
 Judge = Callable[[Catalogue, Pairs], np.ndarray]  # the log ratio of each pair
@@ -54,9 +54,8 @@ def strongest(passages: list[Passage], around: tuple[float, float] = (0, np.inf)
     if not found:
         return None
     best = found[0]
-    agreeing = [
-        own for own in found if own is best or (own.strength >= 1 and own.start < best.end and own.end > best.start)
-    ]
+    touching = [own for own in found if own.start < best.end + _SEAM and own.end > best.start - _SEAM]
+    agreeing = [own for own in touching if own is best or own.strength >= 1]
     start, end = min(own.start for own in agreeing), max(own.end for own in agreeing)
     timed = next((own for own in [*agreeing, *found] if not np.isnan(own.candidate_start)), best)
     their_start, their_end = timed.candidate_start + start - timed.start, timed.candidate_end + end - timed.end
