@@ -90,7 +90,8 @@ def whisper():
         dims, network = read_whisper(base)
         torch.save({"dims": dataclasses.asdict(dims), "model_state_dict": network.state_dict()}, f"{folder}/base.pt")
         reference = openai_whisper.load_model(f"{folder}/base.pt", "cpu")
-        converter = ctranslate2.converters.TransformersConverter(str(base), copy_files=["tokenizer.json"])
+        # By name, since it also needs files that we do not download.
+        converter = ctranslate2.converters.TransformersConverter("openai/whisper-base", copy_files=["tokenizer.json"])
         converted = converter.convert(f"{folder}/ct2", quantization="int8")
         model = faster_whisper.WhisperModel(converted, "cpu", compute_type="int8", cpu_threads=torch.get_num_threads())
     batched = faster_whisper.BatchedInferencePipeline(model)
