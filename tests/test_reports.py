@@ -96,7 +96,14 @@ def test_an_interrupt_waits_for_no_thread(tracks_file, tmp_path):
     stuck = (
         "import coverfuse.ranking.learning as l, time; l.fit_weights = lambda *_: print(flush=True) or time.sleep(600)"
     )
-    command = [sys.executable, "-c", f"{stuck}; from coverfuse.cli import main; main()", "ablate", tracks_file]
+    heeded = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job ignores it
+    command = [
+        sys.executable,
+        "-c",
+        f"{heeded}; {stuck}; from coverfuse.cli import main; main()",
+        "ablate",
+        tracks_file,
+    ]
     with subprocess.Popen(
         [*command, "--modalities", "phonemes", "-o", tmp_path / "t.md"], stdout=subprocess.PIPE
     ) as job:
