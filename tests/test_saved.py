@@ -1,4 +1,4 @@
-"""What was saved keeps its meaning: by release 0.1.0 (tests/saved), and across changes to a modality."""
+"""What was saved keeps its meaning: by earlier releases (tests/saved), and across changes to a modality."""
 
 import json
 import shutil
@@ -54,6 +54,21 @@ def test_an_old_index_and_ranker_rank_as_well_as_they_did(modality):
     assert run["seen_in_training"].all()
     assert coverfuse.evaluate(run, INDEX, include_seen=True)["map"][0] > RELEASED_MAP[modality] - 0.01
     assert contents(INDEX) == before
+
+
+RELEASED_MAP_2 = {None: 1.0, "audio": 1.0, "phonemes": 0.8461, "lyrics": 0.7158, "metadata": 0.7691}
+
+
+@pytest.mark.parametrize("modality", RELEASED_MAP_2)
+def test_an_index_and_ranker_of_format_2_rank_as_well_as_they_did(modality):
+    index, ranker = SAVED / "demo-index-2", SAVED / "demo-ranker-2"
+    before = contents(index)
+    run = coverfuse.rank(index, queries=coverfuse.load_tracks(index)[["id"]], ranker=ranker, modalities=modality)
+    assert coverfuse.evaluate(run, index, include_seen=True)["map"][0] > RELEASED_MAP_2[modality] - 0.01
+    assert contents(index) == before
+    if modality is None:
+        released = pair_scores(pd.read_csv(ranker / "scores.csv", dtype={"query": str, "candidate": str}))
+        assert pair_scores(run)[released.index].to_numpy() == pytest.approx(released.to_numpy(), abs=0.01)
 
 
 def test_an_old_index_is_converted_in_place_and_grows(tmp_path):
