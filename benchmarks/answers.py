@@ -23,10 +23,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 import coverfuse
+from coverfuse.answers.confirming import scores_of_best
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.recipes.hard_conditions import youtube_part
-from coverfuse.retrieval.confirming import scores_of_best
 from coverfuse.retrieval.cutting import windows_of, with_cuts
 from coverfuse.synthetic.singer import reverberate
 

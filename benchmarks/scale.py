@@ -91,7 +91,7 @@ def growth(folder: Path):
 @app.command()
 def forced(folder: Path, sample: int = 400):
     """Unseen queries against an index of all the real tracks, with postings cut to a tenth of their usual length."""
-    from coverfuse.indexing import approximate
+    from coverfuse.catalogue import approximate
     from coverfuse.recipes.chroma_encoder import is_reported
 
     tracks, runs = coverfuse.load_tracks(SHS), {}

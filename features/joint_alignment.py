@@ -12,8 +12,8 @@ from scipy.ndimage import uniform_filter1d
 from coverfuse.features.alignment import best_score, kernel
 from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.matching import LIKE, LOCAL_STRIDE, in_best_key
-from coverfuse.features.phonemes.inventory import PHONES, match_log_odds
 from coverfuse.features.scorers import unit_rows
+from coverfuse.features.text.inventory import PHONES, match_log_odds
 
 _REST, _REST_SECONDS = len(PHONES), 0.5
 _AROUND = 9  # frames of chroma

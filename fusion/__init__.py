@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from coverfuse.catalogue.catalogue import Catalogue
     from coverfuse.commands.ablate import ablate
     from coverfuse.commands.compare import compare
     from coverfuse.commands.demo import demo
@@ -25,10 +26,9 @@ if TYPE_CHECKING:
     from coverfuse.features.base import Feature, Modality, Scorer
     from coverfuse.features.collection import Collection, Recording, Request
     from coverfuse.features.passages import Passage
-    from coverfuse.indexing.catalogue import Catalogue
     from coverfuse.io.tracks import load_tracks
+    from coverfuse.pipeline import Pipeline
     from coverfuse.ranking.ranker import Ranker
-    from coverfuse.retrieval.pipeline import Pipeline
     from coverfuse.runtime.config import Config
 
 __version__ = "0.2.0"
@@ -64,9 +64,9 @@ __all__ = [
 ]
 _HOMES = {  # of the names that are not commands
     "load_tracks": "io.tracks",
-    "Pipeline": "retrieval.pipeline",
+    "Pipeline": "pipeline",
     "Config": "runtime.config",
-    "Catalogue": "indexing.catalogue",
+    "Catalogue": "catalogue.catalogue",
     "Pairs": "data.pairs",
     "Passage": "features.passages",
     "Ranker": "ranking.ranker",

@@ -12,13 +12,13 @@ from conftest import HOSTILE, make_chroma, make_tracks
 
 import coverfuse
 from coverfuse import InputError, Pairs, Passage
+from coverfuse.answers import scanning
+from coverfuse.answers.grouping import average_linkage
+from coverfuse.answers.lines import join_passages
 from coverfuse.features.decoding import RATE, decode, decode_in_pieces
 from coverfuse.features.excerpts import excerpts
-from coverfuse.features.phonemes import espeak
-from coverfuse.retrieval import scanning
+from coverfuse.features.text import espeak
 from coverfuse.retrieval.cutting import with_cuts
-from coverfuse.retrieval.grouping import average_linkage
-from coverfuse.retrieval.lines import join_passages
 from coverfuse.retrieval.parts import strongest
 
 FRAMES = 2.153

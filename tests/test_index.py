@@ -12,10 +12,10 @@ import soundfile
 from conftest import cli, make_tracks, pair_scores
 
 import coverfuse
+from coverfuse.catalogue import approximate
+from coverfuse.catalogue.index import Index
 from coverfuse.features.audio.matching import LearnedMatch
-from coverfuse.indexing import approximate
-from coverfuse.indexing.index import Index
-from coverfuse.retrieval import sealing, shortlist
+from coverfuse.indexing import sealing, shortlist
 from coverfuse.runtime.store import Store
 
 QUICK = {"modalities": "audio,phonemes"}

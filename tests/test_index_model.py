@@ -10,8 +10,8 @@ import pytest
 from conftest import make_chroma
 
 import coverfuse
-from coverfuse.indexing import approximate
-from coverfuse.retrieval import sealing, shortlist
+from coverfuse.catalogue import approximate
+from coverfuse.indexing import sealing, shortlist
 
 OPTIONS = {"modalities": "audio"}
 ANCHOR = {"anchor": (500, "kept")}  # never touched, so that the reader always has an answer

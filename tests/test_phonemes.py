@@ -13,11 +13,11 @@ from rapidfuzz.distance import Levenshtein
 from safetensors.torch import save_file
 
 import coverfuse
-from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.g2p import _LANGUAGES, pronounce, voice_of
-from coverfuse.features.phonemes.inventory import PHONES, from_ipa, from_numbers, to_ipa
 from coverfuse.features.resources import find_model
 from coverfuse.features.speech.ctc_checkpoint import CtcRecogniser
+from coverfuse.features.text import espeak
+from coverfuse.features.text.g2p import _LANGUAGES, pronounce, voice_of
+from coverfuse.features.text.inventory import PHONES, from_ipa, from_numbers, to_ipa
 from coverfuse.runtime.store import Store
 from coverfuse.synthetic.songbook import SONGS
 

@@ -6,8 +6,8 @@ import pytest
 from conftest import WORDS, pair_scores
 
 import coverfuse
-from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, join_windows, words_of
 from coverfuse.features.metadata.titles import fold
+from coverfuse.features.text.cleaning import clean_lyrics, clean_transcript, join_windows, words_of
 
 
 @pytest.mark.parametrize(

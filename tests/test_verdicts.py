@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import coverfuse
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.features.metadata.file_names import is_working_name
-from coverfuse.features.phonemes import espeak
+from coverfuse.features.text import espeak
 from coverfuse.ranking.calibration import probabilities
 from coverfuse.recipes import hard_conditions
 from coverfuse.synthetic.performance import perform, write_performance

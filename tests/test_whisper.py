@@ -15,10 +15,10 @@ from transformers import WhisperForConditionalGeneration
 
 import coverfuse
 from coverfuse.features.arrays import unpack_text
-from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.inventory import PHONES
 from coverfuse.features.speech import frames, recogniser
 from coverfuse.features.speech.transcript import transcript_of
+from coverfuse.features.text import espeak
+from coverfuse.features.text.inventory import PHONES
 from coverfuse.models.hub import locate
 from coverfuse.models.phone_head import SINGING, TALK
 from coverfuse.models.whisper import decoding, network

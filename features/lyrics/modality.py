@@ -10,13 +10,13 @@ from coverfuse.features.arrays import Representation, last_times, lengths, pack_
 from coverfuse.features.bags import as_matrix, keys_of, weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
-from coverfuse.features.lyrics.cleaning import clean_lyrics, clean_transcript, words_of
 from coverfuse.features.lyrics.romanising import runs_of, skeleton
 from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_states
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, judged_by
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.features.speech.requests import may_have_singing, speech_models
+from coverfuse.features.text.cleaning import clean_lyrics, clean_transcript, words_of
 from coverfuse.models.hub import SENTENCE_MODEL
 
 TFIDF, ROMANISED = Feature("tfidf", 2.0), Feature("romanised", 1.0)

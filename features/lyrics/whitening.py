@@ -43,7 +43,7 @@ def calibrate(speech: SpeechModels) -> np.ndarray:
     import soxr
 
     from coverfuse.features.decoding import RATE
-    from coverfuse.features.phonemes import espeak
+    from coverfuse.features.text import espeak
 
     recogniser, generator = speech.recogniser(), np.random.default_rng(0)
     tokens = (recogniser.whisper.tokenizer.decode([token]) for token in range(256, 6000))  # the commonest first

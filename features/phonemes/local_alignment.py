@@ -9,7 +9,7 @@ from coverfuse.features.alignment import best_score, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
 from coverfuse.features.passages import Passage, best_paths
-from coverfuse.features.phonemes.inventory import from_numbers, match_log_odds, to_ipa
+from coverfuse.features.text.inventory import from_numbers, match_log_odds, to_ipa
 
 # The offset keeps two unrelated texts of one language, whose phones are not random, from aligning throughout.
 GAINS = np.round(5 * match_log_odds() - 0.7).astype(np.int16)

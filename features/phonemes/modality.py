@@ -10,10 +10,10 @@ from coverfuse.features.bags import weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.modality import lyrics_of
-from coverfuse.features.phonemes.inventory import PHONES, SURPRISES, from_ipa, from_numbers, to_ipa, to_numbers
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Strings, TfIdf, judged_by
 from coverfuse.features.speech.requests import may_have_singing, speech_models
+from coverfuse.features.text.inventory import PHONES, SURPRISES, from_ipa, from_numbers, to_ipa, to_numbers
 
 LEVENSHTEIN = Feature("levenshtein", 0.5)
 TFIDF = Feature("tfidf", 1.0)
@@ -127,7 +127,7 @@ def _pronounced(collection: Collection, wanted: list[bool]) -> list[str]:
 
 
 def _pronounce(items: list[str]) -> list[Arrays]:
-    from coverfuse.features.phonemes.g2p import pronounce
+    from coverfuse.features.text.g2p import pronounce
 
     lines = (item.partition("\n") for item in items)
     return [{"phones": pack_text(pronounce(text, language or None))} for language, _, text in lines]

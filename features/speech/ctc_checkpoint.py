@@ -12,10 +12,10 @@ from transformers import AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer, W
 from coverfuse.errors import InputError, first_line
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
-from coverfuse.features.phonemes.g2p import pronounce
-from coverfuse.features.phonemes.inventory import PHONES, from_ipa, to_ipa, to_numbers
 from coverfuse.features.resources import Model
 from coverfuse.features.speech import frames
+from coverfuse.features.text.g2p import pronounce
+from coverfuse.features.text.inventory import PHONES, from_ipa, to_ipa, to_numbers
 from coverfuse.models.devices import inference_dtype, pick_device
 from coverfuse.models.hub import fetch_beside
 from coverfuse.models.training.ctc import best_path

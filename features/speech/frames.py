@@ -8,7 +8,7 @@ from scipy.ndimage import binary_opening, label, maximum_filter1d, uniform_filte
 
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
-from coverfuse.features.phonemes.inventory import PHONES
+from coverfuse.features.text.inventory import PHONES
 from coverfuse.models.phone_head import SINGING, TALK
 from coverfuse.models.training.ctc import BLANK_PENALTY, best_path
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.decoding import RATE
-from coverfuse.features.lyrics.cleaning import clean_lyrics
-from coverfuse.features.phonemes.inventory import PHONES
 from coverfuse.features.speech import frames
 from coverfuse.features.speech.transcript import phrase_states, transcript_of
+from coverfuse.features.text.cleaning import clean_lyrics
+from coverfuse.features.text.inventory import PHONES
 from coverfuse.models.devices import mixed_precision, pick_device, share_cores
 from coverfuse.models.phone_head import SINGING, Design, PhoneHead, load_head
 from coverfuse.models.whisper.decoding import Decoded, Encoded, confidence, transcribe

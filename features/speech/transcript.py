@@ -6,7 +6,7 @@ import numpy as np
 from rapidfuzz.distance import LCSseq
 
 from coverfuse.features.arrays import Arrays, pack_text
-from coverfuse.features.lyrics.cleaning import clean_transcript, join_windows
+from coverfuse.features.text.cleaning import clean_transcript, join_windows
 from coverfuse.models.whisper.decoding import Decoded
 
 _PHRASE, _PHRASE_HOP = 8, 6  # tokens

@@ -2,15 +2,15 @@
 
 import pandas as pd
 
+from coverfuse.answers import pages
+from coverfuse.answers.evidence import explain
 from coverfuse.errors import InputError
-from coverfuse.experiments import pages
 from coverfuse.features.metadata.file_names import named_by_file
 from coverfuse.io import writing
 from coverfuse.io.schema import features_of
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
-from coverfuse.retrieval.explaining import explain
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.runtime.config import (
     Folder,

@@ -5,7 +5,7 @@ import pandas as pd
 
 from coverfuse.io import writing
 from coverfuse.io.tables import Columns, Source
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.runtime.config import (
     Folder,

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from coverfuse.experiments import pages
+from coverfuse.answers import pages
 from coverfuse.io import writing
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.tables import Columns, Source
 from coverfuse.io.tracks import load_tracks
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.runtime.config import Folder, Folders, Modalities, config_from, documents_options
 

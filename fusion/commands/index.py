@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
+from coverfuse.catalogue.index import Index
 from coverfuse.data.identity import identified
 from coverfuse.data.queries import is_candidate
 from coverfuse.errors import InputError, some
 from coverfuse.features.registry import BUILT_IN
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.index import Index
+from coverfuse.indexing.editing import plan_edits
+from coverfuse.indexing.indexer import Indexer
+from coverfuse.indexing.upgrade import is_outdated, upgraded
 from coverfuse.io.atomic import LOCK, check_model_folder
 from coverfuse.io.index_folder import forget_indexes, is_index
 from coverfuse.io.schema import FINGERPRINT
@@ -19,10 +22,7 @@ from coverfuse.io.segments import DamagedTracksError
 from coverfuse.io.tables import Columns, Source, as_path
 from coverfuse.io.tracks import has_own_ids, load_tracks, read_ids
 from coverfuse.models.folders import CARD, user_path
-from coverfuse.retrieval.editing import plan_edits
-from coverfuse.retrieval.indexer import Indexer
 from coverfuse.retrieval.selection import model_options, resolve, select_indexed, with_models_of
-from coverfuse.retrieval.upgrade import is_outdated, upgraded
 from coverfuse.runtime.config import (
     Config,
     Folder,

@@ -6,7 +6,7 @@ from coverfuse.data.inputs import read_inputs
 from coverfuse.io import writing
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.tables import Columns, Source
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.runs import Listing, Top
 from coverfuse.retrieval.shortlist import depth_for

@@ -6,7 +6,7 @@ from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.io import writing
 from coverfuse.io.schema import SIDES
 from coverfuse.io.tables import Columns, Source
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.runs import Listing, Top
 from coverfuse.runtime.config import (

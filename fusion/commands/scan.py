@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from coverfuse.answers import pages
 from coverfuse.data.queries import read_queries
-from coverfuse.experiments import pages
 from coverfuse.io import writing
 from coverfuse.io.tables import Columns, Source
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.runtime.config import Folder, Folders, Modalities, config_from, documents_options
 

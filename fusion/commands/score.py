@@ -6,7 +6,7 @@ import pandas as pd
 from coverfuse.data.inputs import read_inputs
 from coverfuse.errors import InputError
 from coverfuse.io.tables import Columns, Source
-from coverfuse.retrieval.pipeline import Pipeline
+from coverfuse.pipeline import Pipeline
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.retrieval.runs import with_ids
 from coverfuse.runtime.config import (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.inputs import Inputs
 from coverfuse.data.labels import Labels
 from coverfuse.data.manifest import Manifest
@@ -15,9 +16,9 @@ from coverfuse.data.systems import DenseSystem, Embeddings
 from coverfuse.errors import InputError
 from coverfuse.experiments.findings import Findings
 from coverfuse.experiments.measuring import Block, Measured, Protocol, measure, measure_system
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import TITLES, modalities_of, summary_column
 from coverfuse.models.lambdamart import TreeSettings
+from coverfuse.pipeline import Pipeline
 from coverfuse.ranking.combsum import comb_sum
 from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
@@ -25,7 +26,6 @@ from coverfuse.ranking.importance import feature_importances
 from coverfuse.ranking.learning import cross_validate, hardest_examples, learn, learn_plain
 from coverfuse.ranking.ranker import Ranker
 from coverfuse.ranking.rrf import reciprocal_rank_fusion
-from coverfuse.retrieval.pipeline import Pipeline
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.retrieval.runs import seen_queries
 from coverfuse.retrieval.scoring import features_in

@@ -8,9 +8,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.features.phonemes.g2p import pronounce
-from coverfuse.features.phonemes.inventory import to_numbers
 from coverfuse.features.speech.frames import WINDOW
+from coverfuse.features.text.g2p import pronounce
+from coverfuse.features.text.inventory import to_numbers
 from coverfuse.io.atomic import replacing
 from coverfuse.io.timed_lyrics import TALK
 from coverfuse.models.training.ctc import SungWindow

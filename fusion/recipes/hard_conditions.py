@@ -13,7 +13,7 @@ import coverfuse
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.decoding import RATE, decode
-from coverfuse.features.lyrics.cleaning import words_of
+from coverfuse.features.text.cleaning import words_of
 from coverfuse.finetuning.works import split_works
 from coverfuse.recipes.chroma_encoder import is_reported
 from coverfuse.synthetic.performance import perform

@@ -13,8 +13,8 @@ import wordfreq
 from huggingface_hub import hf_hub_download
 
 from coverfuse.features.decoding import RATE
-from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.g2p import voice_of
+from coverfuse.features.text import espeak
+from coverfuse.features.text.g2p import voice_of
 
 ESPEAK_VARIANTS = "m1 m2 m3 m4 m7 f1 f2 f3 f4 f5 klatt klatt2 klatt3 Annie linda steph adam david max".split()
 PIPER_VOICES = [f"en_US-{name}-medium" for name in ("ljspeech", "john", "kristin", "norman", "bryce")]

@@ -1,1 +1,1 @@
-"""The pipeline and its stages: extract, shortlist, score and rank."""
+"""From tracks to features: extraction, the shortlist, the scores of pairs and the inputs derived from them."""

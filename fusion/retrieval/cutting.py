@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.features.arrays import Representation
 from coverfuse.features.base import Modality
-from coverfuse.indexing.catalogue import Catalogue
 
 WINDOW, HOP = 30, 10  # seconds
 LONG = 300  # seconds from which a recording may hold several works

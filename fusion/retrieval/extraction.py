@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue, Extracted
+from coverfuse.catalogue.index import Basis, Index
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import merge_records
@@ -20,8 +22,6 @@ from coverfuse.features.base import Modality
 from coverfuse.features.collection import Collection
 from coverfuse.features.registry import BUILT_IN
 from coverfuse.features.resources import BUNDLED_PREFIX, Resources
-from coverfuse.indexing.catalogue import Catalogue, Extracted
-from coverfuse.indexing.index import Basis, Index
 from coverfuse.io.schema import HIDDEN
 from coverfuse.ranking.normalisation import COHORT_SIZE
 from coverfuse.ranking.nulls import NULLS

@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.systems import Lists, System
 from coverfuse.features.arrays import digest, join_ragged
 from coverfuse.features.base import Scorer
 from coverfuse.features.registry import BUILT_IN
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import modality_of
 from coverfuse.ranking.nulls import Null, covariates
 from coverfuse.retrieval.shortlist import is_large

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue, View
 from coverfuse.data.pairs import Pairs
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.passages import Passage
-from coverfuse.indexing.catalogue import Catalogue, View
 from coverfuse.ranking.calibration import probabilities
 from coverfuse.retrieval.cutting import HOP, LONG, WINDOW, durations, windows_of, with_cuts
 from coverfuse.retrieval.shortlist import is_large, shortlist

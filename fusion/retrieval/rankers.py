@@ -4,10 +4,10 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.manifest import Manifest, by_column
 from coverfuse.errors import InputError, some
 from coverfuse.features.registry import BUILT_IN
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import features_of
 from coverfuse.models.hub import BUNDLED
 from coverfuse.retrieval.selection import Selection

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.manifest import by_column
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import Record, seen_in_training
 from coverfuse.data.systems import System
 from coverfuse.errors import InputError
 from coverfuse.eval.metrics import ranks_within
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import SEEN, SIDES, derived_column, features_of, modalities_of, summary_column
 from coverfuse.ranking.calibration import NO_EVIDENCE, probabilities, query_kinds
 from coverfuse.ranking.evidence import untrained_log_ratios

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue, View
 from coverfuse.data.manifest import by_column
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.systems import Lists
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.indexing.catalogue import Catalogue, View
 from coverfuse.io.schema import derived_column, joint_owner, modality_of, summary_column
 from coverfuse.ranking.diffusion import diffusion_gains
 from coverfuse.ranking.normalisation import COHORT_SIZE, Normaliser

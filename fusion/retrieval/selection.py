@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.index import Index
 from coverfuse.data.systems import System
 from coverfuse.errors import InputError, some
 from coverfuse.features.base import Modality
 from coverfuse.features.collection import has_any
 from coverfuse.features.registry import BUILT_IN, find_modality, installed_names
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.index import Index
 from coverfuse.io.schema import CONTENT
 from coverfuse.models.hub import portable_name
 from coverfuse.runtime.config import Config, name_of

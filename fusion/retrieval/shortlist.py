@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.pairs import MOST_PAIRS
 
 SEARCHED_IN_FULL = 600  # candidates

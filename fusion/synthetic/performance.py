@@ -8,8 +8,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.g2p import voice_of
+from coverfuse.features.text import espeak
+from coverfuse.features.text.g2p import voice_of
 from coverfuse.synthetic.singer import RATE, Phrase, Style, reverberate
 from coverfuse.synthetic.songbook import Song, notes
 

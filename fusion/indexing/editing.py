@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.identity import filled_cells, identified, with_sources
 from coverfuse.errors import InputError, some
 from coverfuse.features.base import Modality
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import FILES, FINGERPRINT, ORDER, digest_column
 from coverfuse.retrieval.extraction import collection_of
 from coverfuse.retrieval.requests import answer_requests, report_skipped

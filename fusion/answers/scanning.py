@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from coverfuse.answers.confirming import confirmed
+from coverfuse.answers.lines import join_passages
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError, UnreadableFileError, some
 from coverfuse.features.collection import has_any
 from coverfuse.features.decoding import RATE, decode_in_pieces, seconds_of
 from coverfuse.features.passages import Passage
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import FILES, SIDES
-from coverfuse.retrieval.confirming import confirmed
 from coverfuse.retrieval.cutting import HOP, WINDOW, durations, in_time, windows_of, with_cuts
 from coverfuse.retrieval.extraction import admit, extract
-from coverfuse.retrieval.lines import join_passages
 from coverfuse.retrieval.parts import Judge, aligned_passages, judge_spans, strongest
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.selection import Selection

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.naming import names_of
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.atomic import replacing
 from coverfuse.models.folders import user_path
 from coverfuse.retrieval.cutting import durations

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.index import Index
+from coverfuse.catalogue.search import nearest
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import is_query
 from coverfuse.data.systems import Lists, System
@@ -18,8 +20,6 @@ from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality, Scorer
 from coverfuse.features.collection import Collection, has_any
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.index import Index
-from coverfuse.indexing.search import nearest
 from coverfuse.io.schema import FILES, HIDDEN, derived_column, feature_column, is_derived, split_column
 
 

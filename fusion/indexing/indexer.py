@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue, Extracted
+from coverfuse.catalogue.index import Index
 from coverfuse.data.identity import blind_order, with_sources
 from coverfuse.errors import InputError
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.catalogue import Catalogue, Extracted
-from coverfuse.indexing.index import Index
+from coverfuse.indexing import sealing
+from coverfuse.indexing.editing import ROW, Edits, reads_files
 from coverfuse.io.segments import Segments
 from coverfuse.ranking.normalisation import COHORT_SIZE
-from coverfuse.retrieval import sealing
-from coverfuse.retrieval.editing import ROW, Edits, reads_files
 from coverfuse.retrieval.extraction import admit, carry, extract, new_index
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.selection import Selection, has_modality

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from coverfuse.catalogue.catalogue import Catalogue
+from coverfuse.catalogue.index import Index
 from coverfuse.errors import InputError
-from coverfuse.indexing.catalogue import Catalogue
-from coverfuse.indexing.index import Index
 from coverfuse.io.schema import feature_column
 from coverfuse.io.segments import Segment, Segments
 from coverfuse.retrieval.scoring import Scoring

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.arrays import presence
 from coverfuse.features.joint_alignment import Timeline, joint_scores
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.retrieval.parts import Judge
 
 DEPTH = 10  # candidates of each passage

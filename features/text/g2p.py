@@ -12,8 +12,8 @@ from typing import Any
 import regex
 from anyascii import anyascii
 
-from coverfuse.features.phonemes import espeak
-from coverfuse.features.phonemes.inventory import from_ipa
+from coverfuse.features.text import espeak
+from coverfuse.features.text.inventory import from_ipa
 
 # The languages that espeak-ng reads in each script, the most widely sung first.
 _LANGUAGES = {

@@ -12,7 +12,7 @@ from coverfuse.io.segments import Segment
 from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 
 if TYPE_CHECKING:
-    from coverfuse.indexing.catalogue import Catalogue, View
+    from coverfuse.catalogue.catalogue import Catalogue, View
 
 _BLOCK_CELLS = 2_000_000  # of similarities at a time
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # queries, rows and their similarities

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from coverfuse.catalogue.approximate import Approximate
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.migration import manifest_of_format_1
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.resources import Cache
-from coverfuse.indexing.approximate import Approximate
 from coverfuse.io.index_folder import IndexFiles, damaged, read_index, write_index
 from coverfuse.io.segments import Segments
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
-from coverfuse.indexing.catalogue import Catalogue
 from coverfuse.io.schema import SIDES
 from coverfuse.retrieval.cutting import durations
 

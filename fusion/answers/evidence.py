@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.features.arrays import unpack_text
 from coverfuse.features.passages import Passage
-from coverfuse.indexing.catalogue import Catalogue
 
 _PASSAGES, _PHRASES = 5, 5
 _LEAST_WORDS, _LONGEST_PHRASE = 4, 16

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from coverfuse.catalogue.approximate import Approximate
+from coverfuse.catalogue.catalogue import Catalogue, Extracted
+from coverfuse.catalogue.index import Index
 from coverfuse.data.identity import with_sources
 from coverfuse.data.manifest import Manifest, ModelRecord
 from coverfuse.features.arrays import digest
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import BUNDLED_PREFIX, Resources
-from coverfuse.indexing.approximate import Approximate
-from coverfuse.indexing.catalogue import Catalogue, Extracted
-from coverfuse.indexing.index import Index
+from coverfuse.indexing.sealing import seal
 from coverfuse.io.atomic import LOCK
 from coverfuse.io.segments import Segments
 from coverfuse.models.folders import CARD
 from coverfuse.retrieval.extraction import admit
-from coverfuse.retrieval.sealing import seal
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from coverfuse.answers import grouping
+from coverfuse.catalogue.catalogue import Catalogue, Extracted
+from coverfuse.catalogue.index import Index
 from coverfuse.data.direction import orient_systems
 from coverfuse.data.identity import identified, with_sources
 from coverfuse.data.inputs import Inputs, read_inputs
@@ -20,15 +23,14 @@ from coverfuse.data.queries import find_queries, is_candidate, is_query, read_qu
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import Representation
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.catalogue import Catalogue, Extracted
-from coverfuse.indexing.index import Index
+from coverfuse.indexing import upgrade
+from coverfuse.indexing.editing import reads_files
+from coverfuse.indexing.indexer import Indexer
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.schema import FILES, FINGERPRINT
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
-from coverfuse.retrieval import cutting, extraction, grouping, rankers, runs, upgrade
-from coverfuse.retrieval.editing import reads_files
-from coverfuse.retrieval.indexer import Indexer
+from coverfuse.retrieval import cutting, extraction, rankers, runs
 from coverfuse.retrieval.parts import Parts
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.requests import report_skipped
@@ -178,7 +180,7 @@ class Pipeline:
         """The works of an opened ``catalogue`` that some ``recordings`` hold, as ``coverfuse.scan`` returns them."""
         if len(catalogue.extracted.tracks):
             raise InputError("only a catalogue from `open` can be scanned against")
-        from coverfuse.retrieval.scanning import scan
+        from coverfuse.answers.scanning import scan
 
         return scan(catalogue, read_queries(recordings, self.config.columns), self._judge)
 

@@ -1,0 +1,1 @@
+"""What the speech, phonemes and lyrics code share: the phone inventory, pronunciation and text cleaning."""

@@ -1,0 +1,1 @@
+"""The catalogue: tracks ready to be compared, in memory or in an index."""
