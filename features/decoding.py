@@ -26,7 +26,7 @@ _OGG_PAGE, _OGG_FIRST_PAGE = b"OggS\0", b"OggS\0\2" + bytes(8)
 def open_audio(source: str | Path | io.BytesIO) -> av.container.InputContainer:
     """The content tells the container, whatever the file is called."""
     file = source if isinstance(source, io.BytesIO) else str(Path(source).absolute())
-    return av.open(file, "r", container_options=_CONTAINERS, metadata_errors="replace")
+    return av.open(file, "r", container_options=_CONTAINERS)
 
 
 def read_tags(path: str | Path) -> dict[str, str]:
