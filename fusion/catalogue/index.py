@@ -6,11 +6,11 @@ from typing import Any
 
 from coverfuse.catalogue.approximate import Approximate
 from coverfuse.data.manifest import Manifest
-from coverfuse.data.migration import manifest_of_format_1
 from coverfuse.features.arrays import Arrays
 from coverfuse.features.resources import Cache
 from coverfuse.io.index_folder import IndexFiles, damaged, read_index, write_index
 from coverfuse.io.segments import Segments
+from coverfuse.migrations.cards import manifest_of_format_1
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Index:
             if card["format"] == 1:
                 saved = card["basis"]
                 basis = Basis(saved["modalities"], saved["options"], saved["sample"], saved["thrifty"], saved["counts"])
-                manifest = manifest_of_format_1(basis.modalities, card["models"])
+                manifest = Manifest.from_json(manifest_of_format_1(basis.modalities, card["models"]))
             else:
                 basis, manifest = Basis(**card["basis"]), Manifest.from_json(card["manifest"])
             index = cls(basis, files.statistics, manifest, card["trained_on"], files.segments, files=files)

@@ -21,7 +21,7 @@ class ModelRecord:
         return cls(model.name, model.digest, model.weights_digest)
 
     def is_same(self, other: "ModelRecord") -> bool:
-        """Format 1 knew a model by its weights alone."""
+        """Whether both are one model. A record that has no full digest is compared by its weights alone."""
         return self.digest == other.digest if self.digest else self.weights_digest == other.weights_digest
 
     def gives_way_to(self, other: "ModelRecord") -> bool:

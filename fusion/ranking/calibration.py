@@ -66,13 +66,6 @@ class Calibration:
         strangers = float((relevant * (1 / np.clip(shares, 1e-9, 0.99) - 1)).sum())
         return cls(knots.tolist(), fitted.cumsum().tolist(), float(np.log(3 + strangers / 3)))
 
-    @classmethod
-    def from_format_1(cls, saved: dict[str, Any]) -> "Calibration":
-        """It gave the odds in a collection like that of its training; if of lists alone, of about 20 candidates."""
-        share = min(saved["covers"] / (saved["size"] or 20), 0.5)
-        at_zero = saved["intercept"] - np.log(share / (1 - share))
-        return cls([0.0, 1.0], [float(at_zero), float(at_zero + saved["slope"])])
-
     def log_ratio(self, scores: np.ndarray, otherwise: np.ndarray | float = 0) -> np.ndarray:
         """It goes past ``surest`` only as far as the evidence would ``otherwise`` go."""
         x, y = np.array(self.scores), np.array(self.log_ratios)

@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from coverfuse.data.manifest import Manifest
-from coverfuse.data.migration import manifest_of_format_1
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.provenance import Record, merge_records, scores_record, training_record
 from coverfuse.errors import InputError, first_line, some
@@ -21,9 +19,10 @@ from coverfuse.features.registry import BUILT_IN, find_modality
 from coverfuse.io.atomic import writing_model
 from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, modality_of
 from coverfuse.io.tables import as_text
+from coverfuse.migrations.cards import upgrade_ranker_card
 from coverfuse.models.folders import read_card, user_path, write_card
 from coverfuse.models.lambdamart import TreeSettings, read_trees
-from coverfuse.ranking.calibration import Calibration, Calibrations, probabilities, query_kinds
+from coverfuse.ranking.calibration import Calibrations, probabilities, query_kinds
 from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.importance import feature_importances
@@ -32,7 +31,6 @@ from coverfuse.ranking.normalisation import normalised_by_lists
 from coverfuse.ranking.summary import with_summaries
 
 _TREES = "trees.txt"
-_FORMAT_1_WAY = ["cosine:maxmean"]  # how it compared all embeddings
 _SEARCHED = list(itertools.product((3, 7, 15), (0.05, 0.2)))  # leaves and learning rate
 
 
@@ -186,28 +184,28 @@ class Ranker(BaseEstimator):
         folder = user_path(folder)
         card = read_card(folder, "ranker")
         try:
+            card = upgrade_ranker_card(card)
             trees = Path(folder, _TREES).read_text(encoding="utf-8")
             if digest(trees) != card["trees"]:  # LightGBM may crash on a damaged file
                 raise ValueError(f"{_TREES} is not the file that was saved")
             ranker = cls(**card["parameters"])
             ranker.fusion_ = Fusion(
-                card["weights"],
-                card["inputs"],
-                read_trees(trees),
-                card.get("diffusion", {}),
-                card.get("no_evidence"),
-                card.get("neutral", {}),
+                weights=card["weights"],
+                inputs=card["inputs"],
+                trees=read_trees(trees),
+                diffusion=card["diffusion"],
+                no_evidence=card["no_evidence"],
+                neutral=card["neutral"],
             )
-            ranker.settings_, saved = TreeSettings(**card["settings"]), card["calibration"]
-            ranker.calibration_ = (
-                Calibrations.from_json(saved)
-                if card["format"] > 1
-                else Calibrations({"": Calibration.from_format_1(saved)}, not saved["size"])
-            )
-            ranker.features_, ranker.signs_, ranker.manifest_ = card["features"], card["signs"], _manifest_in(card)
-            ranker.report_, ranker.trained_on_ = pd.DataFrame(card["report"]), card["trained_on"]
-            ranker.feature_importances_ = pd.Series(card.get("importances", {}), dtype=float)
-            ranker.comparisons_ = card.get("comparisons", dict.fromkeys(modalities_of(card["signs"]), _FORMAT_1_WAY))
+            ranker.settings_ = TreeSettings(**card["settings"])
+            ranker.calibration_ = Calibrations.from_json(card["calibration"])
+            ranker.manifest_ = Manifest.from_json(card["manifest"])
+            ranker.features_ = card["features"]
+            ranker.signs_ = card["signs"]
+            ranker.comparisons_ = card["comparisons"]
+            ranker.feature_importances_ = pd.Series(card["importances"], dtype=float)
+            ranker.report_ = pd.DataFrame(card["report"])
+            ranker.trained_on_ = card["trained_on"]
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -238,10 +236,3 @@ def _built_in(modalities: list[str]) -> Manifest:
     for modality in filter(None, (find_modality(name) for name in modalities if name in BUILT_IN)):
         manifest |= Manifest.of(modality, {})
     return manifest
-
-
-def _manifest_in(card: dict[str, Any]) -> Manifest:
-    if card["format"] > 1:
-        return Manifest.from_json(card["manifest"])
-    outside = modalities_of(card["signs"])
-    return manifest_of_format_1([name for name in card["weights"] if name not in outside], card["models"])
