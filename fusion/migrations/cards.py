@@ -53,19 +53,21 @@ _FORMAT_1_LIST_LENGTH = 20  # assumed for a ranker that was trained on other sys
 
 def upgrade_ranker_card(card: Json) -> Json:
     """Return a ranker's card in the current format."""
-    if card["format"] > 1:
-        return card
     outside_systems = {column.partition(".")[0] for column in card["signs"]}
-    modalities = [name for name in card["weights"] if name not in outside_systems]
-    return card | {
+    # Every card of format 1 lacks these fields, and some of format 2 lack a few.
+    defaults = {
         "diffusion": {},
         "no_evidence": None,
         "neutral": {},
         "importances": {},
-        "calibration": _calibration_of_format_1(card["calibration"]),
-        "manifest": manifest_of_format_1(modalities, card["models"]),
         "comparisons": {system: [_FORMAT_1_COMPARISON] for system in outside_systems},
     }
+    card = defaults | card
+    if card["format"] == 1:
+        modalities = [name for name in card["weights"] if name not in outside_systems]
+        card["manifest"] = manifest_of_format_1(modalities, card["models"])
+        card["calibration"] = _calibration_of_format_1(card["calibration"])
+    return card
 
 
 def manifest_of_format_1(modalities: Iterable[str], models: dict[str, Json]) -> Json:
