@@ -24,6 +24,7 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 
 import coverfuse
 from coverfuse.answers.confirming import scores_of_best
+from coverfuse.answers.spotting import HOP_SECONDS
 from coverfuse.eval.splits import assign_folds
 from coverfuse.features.decoding import RATE, decode
 from coverfuse.recipes.hard_conditions import youtube_part
@@ -117,14 +118,14 @@ def medleys(kind: Medleys):
 
 @app.command()
 def joint():
-    """Fit the constants of `retrieval/confirming.py`, on windows of the medleys that are for tuning."""
+    """Fit the constants of `answers/confirming.py`, on windows of the medleys that are for tuning."""
     pipeline, found = coverfuse.Pipeline(coverfuse.Config(modalities="audio,phonemes,lyrics")), []
     for known, audio, truth in [*medley_cases("studio"), *medley_cases("hall")]:
         asked = pd.DataFrame([{"id": "medley", "audio": (audio, RATE), "role": "query"}])
         catalogue = pipeline.extract(pd.concat([known.assign(role="candidate"), asked]))
-        windows = windows_of(catalogue.extracted.queries(), np.array([len(audio) / RATE]))
+        windows = windows_of(catalogue.extracted.queries(), np.array([len(audio) / RATE]), HOP_SECONDS)
         cut, rows = with_cuts(catalogue, windows)
-        log_ratios = pipeline._judge(cut, pairs := pipeline.shortlist(cut, rows))
+        log_ratios = pipeline._window_log_ratios(cut, pairs := pipeline.shortlist(cut, rows))
         scores = pd.DataFrame(scores_of_best(cut, pairs, log_ratios), columns=["score", "reversed", "length"])
         played = truth.set_index("work").reindex(catalogue.extracted.tracks["work"].iloc[pairs.candidates])
         starts, ends = windows[["start", "end"]].to_numpy()[pairs.queries - rows[0]].T

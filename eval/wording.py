@@ -21,7 +21,7 @@ def span(start: float, end: float) -> str:
 
 
 def what_matches(passage: Mapping[str, Any]) -> str:
-    return _MATCHES.get(passage["modality"], passage["modality"])
+    return _MATCHES.get(passage["modality"], f"the {passage['modality']}")
 
 
 def in_words(pair: Mapping[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ numbers, and may also propose neighbours. More is always more alike, and NaN mea
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from coverfuse.features.arrays import Arrays, Representation
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.passages import Passage
 from coverfuse.features.resources import Model
-
-CLIP_SECONDS = 75  # a shorter query is told where it matched
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,6 @@ class Scorer(ABC):
         features: Its columns.
         present: For each track, whether it can be compared. Others are never asked about.
         symmetric: Whether swapping query and candidate leaves the scores as they are.
-        clips: If it can ``locate``: for each track, whether it is a short clip.
         reach: How many neighbours it proposes, relative to other scorers.
         amounts: For each track, how much there is to judge by, such as its number of words.
 
@@ -63,7 +60,6 @@ class Scorer(ABC):
     features: tuple[Feature, ...]
     present: np.ndarray
     symmetric = True
-    clips: np.ndarray | None = None
     reach = 1.0
     amounts: np.ndarray | None = None
 
@@ -90,16 +86,18 @@ class Scorer(ABC):
         """
         return None
 
-    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
-        """(pairs, 2, 2): where the best match starts and ends in ``queries`` and ``candidates``, as shares of each."""
+    def path_extents(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
+        """If its score is that of a path, tell how far the path runs, for the ranker's ``@coverage``.
+
+        The shape is (pairs, 2, 2): the start and the end, as shares of each of ``queries`` and ``candidates``.
+        """
         return None
 
-    def locate(self, query: int, candidate: int) -> float:
-        """The second of the ``candidate`` at which the start of the ``query`` lines up, or NaN."""
-        return np.nan
-
     def align(self, query: int, candidate: int, most: int) -> list[Passage]:
-        """The passages in which a ``query`` and a ``candidate`` match: the best first, and at ``most`` so many."""
+        """Find where a ``query`` and a ``candidate`` match: at ``most`` so many passages, the best first.
+
+        ``compare``, ``scan``, ``match_seconds``, the pages and the best part of a long recording all go by this.
+        """
         return []
 
     def tempo(self, query: int, candidate: int, passage: Passage) -> float:
@@ -109,10 +107,6 @@ class Scorer(ABC):
     def duplicates(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
         """For each pair of ``queries`` and ``candidates``, whether it is one recording, if it can tell."""
         return None
-
-    def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        """For the report, of a ``query`` and a ``candidate``: an ``alignment`` matrix, or passages of ``phones``."""
-        return {}
 
 
 class Modality(ABC):

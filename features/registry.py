@@ -10,6 +10,7 @@ from coverfuse.errors import InputError, first_line
 from coverfuse.features.base import Modality
 
 BUILT_IN = ("audio", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
+SAME_WORDS = ("phonemes", "lyrics")  # these hear the same words, so together they count for less than their sum
 ENTRY_POINTS = "coverfuse.modalities"
 
 

@@ -19,7 +19,7 @@ from coverfuse.features.decoding import RATE, decode, decode_in_pieces
 from coverfuse.features.excerpts import excerpts
 from coverfuse.features.text import espeak
 from coverfuse.retrieval.cutting import with_cuts
-from coverfuse.retrieval.parts import strongest
+from coverfuse.retrieval.passages import strongest
 
 FRAMES = 2.153
 AUDIO = {"modalities": "audio"}

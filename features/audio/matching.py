@@ -5,18 +5,16 @@ The optimal transposition index (OTI) is the number of semitones that brings two
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 from numpy import float32
 from scipy import fft
 
-from coverfuse.features.alignment import align, best_score, find_passage, kernel
+from coverfuse.features.alignment import best_score, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
-from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
+from coverfuse.features.base import Feature, Scorer
 from coverfuse.features.passages import Passage, best_paths
 from coverfuse.features.scorers import Dense, stack_vectors
 from coverfuse.models import cores
@@ -45,7 +43,6 @@ class LearnedMatch(Dense):
         self.monotony = np.array(
             [0 if own is None else np.linalg.norm(own[::3].mean(0, float32)) / 400 for own in local]
         )
-        self.clips = self.present & (np.diff(self.local[1]) * LOCAL_STRIDE < CLIP_SECONDS * FRAME_RATE)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         (frames, starts), scores = self.local, np.empty((len(queries), 3), float32)
@@ -81,7 +78,7 @@ class LearnedMatch(Dense):
         ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
         return _cosines(ours, theirs, shift)
 
-    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    def path_extents(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         found = [_learned_passage(self._learned_cosines(*pair)) for pair in zip(queries, candidates, strict=True)]
         frames = np.diff(self.local[1])[np.c_[queries, candidates]]
         return (np.reshape(found, (-1, 2, 2)) + np.array([0, 1])) / frames[..., None]
@@ -93,13 +90,15 @@ class LearnedMatch(Dense):
         for score, cells in best_paths(_edge_gains(cosines), np.arange(len(cosines)), _EDGE_GAP, by_chance, most):
             spans = ((cells.reshape(2, 2) + np.array([0, 1])) * LOCAL_STRIDE).clip(max=lengths)
             start, end, their_start, their_end = spans.ravel() / FRAME_RATE
-            passages.append(Passage(start, end, their_start, their_end, score / by_chance, (shift + 5) % 12 - 5))
+            semitones = (shift + 5) % 12 - 5
+            passages.append(Passage(start, end, their_start, their_end, score / by_chance, semitones, cosines))
         return passages
 
     def tempo(self, query: int, candidate: int, passage: Passage) -> float:
         from coverfuse.features.audio.timing import tempo_ratio
 
-        rows, columns = FRAME_RATE * np.reshape(astuple(passage)[:4], (2, 2))
+        rows = FRAME_RATE * np.array([passage.start, passage.end])
+        columns = FRAME_RATE * np.array([passage.candidate_start, passage.candidate_end])
         ours, theirs = (np.asarray(self.chroma[track]) for track in (query, candidate))
         return tempo_ratio(ours, theirs, rows, columns, int(passage.semitones))
 
@@ -109,16 +108,9 @@ class LearnedMatch(Dense):
         pairs = ([np.asarray(self.chroma[track]) for track in pair] for pair in zip(queries, candidates, strict=True))
         return np.array([same_recording(*pair) for pair in pairs], bool)
 
-    def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        return {"alignment": self._in_best_key(query, candidate)[1]}
-
     def _in_best_key(self, query: int, candidate: int) -> tuple[int, np.ndarray]:
         frames, starts = self.local
         return in_best_key(*(frames[starts[track] : starts[track + 1]] for track in (query, candidate)))
-
-    def locate(self, query: int, candidate: int) -> float:
-        _, row, column = _learned_path(self._learned_cosines(query, candidate))
-        return max(0, column - row) * LOCAL_STRIDE / FRAME_RATE
 
 
 class ChromaAlignment(Scorer):
@@ -243,11 +235,6 @@ def _max_mean(cosines: np.ndarray) -> float:
         row_total += float(best)
     share = width**2 / (height**2 + width**2)
     return share * row_total / height + (1 - share) * column_best.mean()
-
-
-@kernel
-def _learned_path(cosines: np.ndarray) -> tuple[int, int, int]:
-    return align(_gains(cosines), np.arange(len(cosines)), _GAP)
 
 
 @kernel

@@ -1,13 +1,12 @@
 """The best matching passage of two phone strings, so that an excerpt or a medley finds its song."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from coverfuse.features.alignment import best_score, find_passage, kernel
 from coverfuse.features.arrays import join_ragged, presence
-from coverfuse.features.base import CLIP_SECONDS, Feature, Scorer
+from coverfuse.features.base import Feature, Scorer
 from coverfuse.features.passages import Passage, best_paths
 from coverfuse.features.text.inventory import from_numbers, match_log_odds, to_ipa
 
@@ -15,6 +14,7 @@ from coverfuse.features.text.inventory import from_numbers, match_log_odds, to_i
 GAINS = np.round(5 * match_log_odds() - 0.7).astype(np.int16)
 _GAP, _MATCH = 6, 10  # the cost of a skipped phone, and about the gain of a matched one
 _BY_CHANCE = 20  # times the log of the number of places to start: about the best passage of strangers
+_SHOWN_PHONES = 30  # of a passage, in a report
 _HELD = 0.5  # seconds that a last phone lasts
 
 
@@ -25,7 +25,6 @@ class LocalAlignment(Scorer):
         self.features, self.present, self.times = (feature,), presence(numbers), times
         self.numbers, self.starts = join_ragged(numbers)
         self.backwards = self.numbers[::-1].copy()  # so the last track comes first
-        self.clips = self.present & [t is not None and t.max(initial=0) < CLIP_SECONDS for t in times]
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return self._score(queries, candidates, self.numbers)[:, None]
@@ -34,7 +33,7 @@ class LocalAlignment(Scorer):
         """The score against the candidate reversed, which keeps its language, length and repetition, not its song."""
         return self._score(queries, len(self.present) - 1 - candidates, self.backwards)
 
-    def passages(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    def path_extents(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         shares = []
         for pair in zip(queries, candidates, strict=True):
             for track, (first, last) in zip(pair, self._passage(*pair), strict=True):
@@ -63,20 +62,15 @@ class LocalAlignment(Scorer):
                 (np.nan, np.nan) if (times := self.times[track]) is None else times[places].tolist()
                 for track, places in zip((query, candidate), cells.reshape(2, 2), strict=True)
             )
-            passages.append(Passage(start, end + _HELD, their_start, their_end + _HELD, score / by_chance))
+            phones = _last_phones(ours[: cells[1] + 1]), _last_phones(theirs[: cells[3] + 1])
+            passages.append(
+                Passage(start, end + _HELD, their_start, their_end + _HELD, score / by_chance, phones=phones)
+            )
         return passages
 
-    def illustrate(self, query: int, candidate: int) -> dict[str, Any]:
-        ends = zip((query, candidate), self._passage(query, candidate)[:, 1], strict=True)
-        passages = (self.numbers[self.starts[track] :][: end + 1][-30:] for track, end in ends)
-        return {"phones": tuple(to_ipa(from_numbers(passage)) for passage in passages)}
 
-    def locate(self, query: int, candidate: int) -> float:
-        query_times, candidate_times = self.times[query], self.times[candidate]
-        if query_times is None or candidate_times is None:
-            return np.nan
-        row, column = self._passage(query, candidate)[:, 1]
-        return max(0.0, float(candidate_times[column] - query_times[row]))
+def _last_phones(numbers: np.ndarray) -> str:
+    return to_ipa(from_numbers(numbers[-_SHOWN_PHONES:]))
 
 
 @kernel

@@ -1,34 +1,42 @@
-"""A second look at a passage's likeliest candidates, by the joint alignment of harmony and sung sounds."""
+"""A second look at the likeliest candidates of a scan's window, by the joint alignment of harmony and sung sounds."""
+
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
+from coverfuse.answers.joint_alignment import Timeline, joint_scores
 from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.pairs import Pairs
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.arrays import presence
-from coverfuse.features.joint_alignment import Timeline, joint_scores
-from coverfuse.retrieval.parts import Judge
 
-DEPTH = 10  # candidates of each passage
-# ``benchmarks/answers.py joint`` fits these. Each line's last term is its constant.
-_BY_CHANCE, _DEVIATION = (0.78, 0.15, 0.2), 0.198  # strangers' score, by the reversed one and the length
-_WEIGHTS = (0.6, 1.36, -1.18)  # of the judge's log ratio, and of the score's z-score
+LogRatios = Callable[[Catalogue, Pairs], np.ndarray]  # gives each pair's log-likelihood ratio of being a cover
+DEPTH = 10  # how many of a window's candidates are aligned
+
+# ``benchmarks/answers.py joint`` fits the constants below.
+# The joint score of non-covers, as a line in the reversed score and the query's length.
+_NULL_SLOPES = (0.78, 0.15)
+_NULL_INTERCEPT = 0.2
+_NULL_DEVIATION = 0.198
+# The revised log-likelihood ratio, as a line in the ranker's and in the joint score's z-score.
+_REVISION_SLOPES = (0.6, 1.36)
+_REVISION_INTERCEPT = -1.18
 
 
-def confirmed(judge: Judge, catalogue: Catalogue, pairs: Pairs) -> np.ndarray:
-    """The pairs' log ratios by the ``judge``, revised where both tracks have chroma and heard phones."""
-    log_ratios = judge(catalogue, pairs)
+def confirmed_log_ratios(log_ratios_of: LogRatios, catalogue: Catalogue, pairs: Pairs) -> np.ndarray:
+    """Return the pairs' log-likelihood ratios, revised where both tracks have chroma and heard phones."""
+    log_ratios = log_ratios_of(catalogue, pairs)
     scores = scores_of_best(catalogue, pairs, log_ratios)
-    z_scores = (scores[:, 0] - scores[:, 1:] @ _BY_CHANCE[:2] - _BY_CHANCE[2]) / _DEVIATION
-    revised = np.c_[log_ratios, z_scores] @ _WEIGHTS[:2] + _WEIGHTS[2]
+    z_scores = (scores[:, 0] - scores[:, 1:] @ _NULL_SLOPES - _NULL_INTERCEPT) / _NULL_DEVIATION
+    revised = np.c_[log_ratios, z_scores] @ _REVISION_SLOPES + _REVISION_INTERCEPT
     return np.where(np.isnan(revised), log_ratios, revised)
 
 
 def scores_of_best(catalogue: Catalogue, pairs: Pairs, log_ratios: np.ndarray) -> np.ndarray:
-    """(pairs, 3): the ``joint_scores`` of each query's best pairs, and NaN for the others."""
+    """Return (pairs, 3): the ``joint_scores`` of each query's best pairs, and NaN for the others."""
     best = np.flatnonzero(ranks_within(pairs.queries, log_ratios) <= DEPTH)
-    timelines, scores = _timelines(catalogue, pairs[best].rows()), np.full((len(pairs), 3), np.nan)
+    timelines = _timelines(catalogue, pairs[best].rows())
+    scores = np.full((len(pairs), 3), np.nan)
     for place, query, candidate in zip(best, pairs.queries[best], pairs.candidates[best], strict=True):
         if query in timelines and candidate in timelines:
             scores[place] = joint_scores(timelines[query], timelines[candidate])
@@ -36,9 +44,16 @@ def scores_of_best(catalogue: Catalogue, pairs: Pairs, log_ratios: np.ndarray) -
 
 
 def _timelines(catalogue: Catalogue, rows: np.ndarray) -> dict[int, Timeline]:
-    if not {"audio", "phonemes"} <= {modality.name for modality in catalogue.modalities}:
+    """Return, by row, the timelines of the tracks that have both chroma and heard phones."""
+    modalities = {modality.name: modality for modality in catalogue.modalities}
+    if not {"audio", "phonemes"} <= modalities.keys():
         return {}
-    audio, phonemes = (catalogue.collection(name, rows, pd.DataFrame(index=rows)) for name in ("audio", "phonemes"))
-    arrays = (audio.array("chroma"), audio.array("local"), phonemes.array("numbers"), phonemes.array("times"))
-    whole = np.all(list(map(presence, arrays)), axis=0)
-    return {rows[place]: Timeline.of(*(np.asarray(own[place]) for own in arrays)) for place in np.flatnonzero(whole)}
+    audio = catalogue.collection("audio", rows)
+    phonemes = catalogue.collection("phonemes", rows)
+    arrays = [audio.array("chroma"), audio.array("local"), phonemes.array("numbers"), phonemes.array("times")]
+    seconds = modalities["audio"].seconds(audio)
+    timelines = {}
+    for place in np.flatnonzero(np.all([presence(array) for array in arrays], axis=0)):
+        chroma, local, phones, times = (np.asarray(array[place]) for array in arrays)
+        timelines[rows[place]] = Timeline.of(chroma, local, phones, times, seconds[place])
+    return timelines

@@ -1,63 +1,101 @@
 """The evidence on a pair that a person can check: passages, key, tempo and words."""
 
 import difflib
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from coverfuse.catalogue.catalogue import Catalogue
+from coverfuse.catalogue.catalogue import Catalogue, View
 from coverfuse.features.arrays import unpack_text
 from coverfuse.features.passages import Passage
+from coverfuse.retrieval.passages import find_passages, is_timed
 
-_PASSAGES, _PHRASES = 5, 5
-_LEAST_WORDS, _LONGEST_PHRASE = 4, 16
+_PASSAGES = 5  # from each scorer
+# The least strength of a passage that is shown.
+_STRENGTH_OF_FIRST = 0.6
+_STRENGTH_OF_OTHERS = 1.0
+_STRENGTH_IF_UNLIKELY = 1.5  # any two songs align somewhere
+_PHRASES = 5
+_SHORTEST_PHRASE = 4  # words
+_LONGEST_PHRASE = 16
 
 
-def explain(catalogue: Catalogue, query: int, candidate: int, *, doubted: bool) -> dict[str, Any]:
-    """If the pair is ``doubted``, only a passage that stands out is given: any two songs align somewhere."""
+@dataclass(frozen=True)
+class Evidence:
+    columns: dict[str, Any]  # of the row that ``compare`` returns
+    similarity: np.ndarray | None  # for the page's picture
+
+
+def find_evidence(catalogue: Catalogue, query: int, candidate: int, *, is_likely: bool) -> Evidence:
+    """Gather the evidence on two rows. Unless the pair ``is_likely`` a cover, only strong passages are given."""
     view = catalogue.view(np.array([query, candidate]))
-    ours, theirs = view.positions(np.array([query, candidate])).tolist()
-    found = [
-        (modality, scorer, passage)
-        for modality, scorers in view.scorers.items()
-        for scorer in scorers
-        if scorer.present[ours] and scorer.present[theirs]
-        for number, passage in enumerate(scorer.align(ours, theirs, _PASSAGES))
-        if passage.strength >= (1.5 if doubted else 1 if number else 0.6)
-        and not np.isnan(passage.start + passage.candidate_start)
+    by_modality = find_passages(view, query, candidate, _PASSAGES)
+    shown = [
+        (modality, passage)
+        for modality, passages in by_modality.items()
+        for number, passage in enumerate(passages)
+        if is_timed(passage) and passage.strength >= _least_strength(number, is_likely)
     ]
-    keyed = [(scorer, passage) for _, scorer, passage in found if not np.isnan(passage.semitones)]
-    scorer, surest = max(keyed, key=lambda own: own[1].strength, default=(None, None))
-    passages = [_as_record(passage) | {"modality": modality} for modality, _, passage in found]
-    return {
-        "semitones": surest.semitones if surest else np.nan,
-        "tempo": round(scorer.tempo(ours, theirs, surest), 3) if scorer and surest else np.nan,
-        "passages": sorted(passages, key=lambda passage: passage["start"]),
-        "words": _shared_words(catalogue, query, candidate),
+    semitones, tempo = _key_and_tempo(view, query, candidate, shown)
+    records = [_times_of(passage) | {"modality": modality} for modality, passage in shown]
+    columns = {
+        "semitones": semitones,
+        "tempo": tempo,
+        "passages": sorted(records, key=lambda record: record["start"]),
+        "words": _shared_phrases(catalogue, query, candidate),
     }
+    return Evidence(columns, illustration([passage for passages in by_modality.values() for passage in passages])[0])
 
 
-def _as_record(passage: Passage) -> dict[str, float]:
-    return {name: round(float(value), 1) for name, value in asdict(passage).items() if name.endswith(("start", "end"))}
+def illustration(passages: list[Passage]) -> tuple[np.ndarray | None, tuple[str, str] | None]:
+    """Return the first ``similarity`` matrix and the first ``phones`` that any of the passages has."""
+    similarity = next((passage.similarity for passage in passages if passage.similarity is not None), None)
+    phones = next((passage.phones for passage in passages if passage.phones), None)
+    return similarity, phones
 
 
-def _shared_words(catalogue: Catalogue, query: int, candidate: int) -> list[str]:
-    """The longest phrases that both tracks' lyrics have, in the query's order."""
+def _least_strength(number: int, is_likely: bool) -> float:
+    if not is_likely:
+        return _STRENGTH_IF_UNLIKELY
+    return _STRENGTH_OF_OTHERS if number else _STRENGTH_OF_FIRST
+
+
+def _key_and_tempo(view: View, query: int, candidate: int, shown: list[tuple[str, Passage]]) -> tuple[float, float]:
+    """Return the change of key and the ratio of the tempi, in the strongest passage that has a key; or NaN."""
+    with_key = [(modality, passage) for modality, passage in shown if not np.isnan(passage.semitones)]
+    if not with_key:
+        return np.nan, np.nan
+    modality, passage = max(with_key, key=lambda item: item[1].strength)
+    query_position, candidate_position = view.positions(np.array([query, candidate])).tolist()
+    tempi = [scorer.tempo(query_position, candidate_position, passage) for scorer in view.scorers[modality]]
+    return passage.semitones, round(next((tempo for tempo in tempi if not np.isnan(tempo)), np.nan), 3)
+
+
+def _times_of(passage: Passage) -> dict[str, Any]:
+    names = ("start", "end", "candidate_start", "candidate_end")
+    return {name: round(float(getattr(passage, name)), 1) for name in names}
+
+
+def _shared_phrases(catalogue: Catalogue, query: int, candidate: int) -> list[str]:
+    """Return the longest phrases that both tracks' lyrics have, in the query's order."""
     rows = np.sort([query, candidate])
-    texts = catalogue.collection("lyrics", rows, catalogue.tracks(rows)).array("letters")
-    ours, theirs = (unpack_text(texts[int(row == rows[1])]).split() for row in (query, candidate))
-    matcher, free = difflib.SequenceMatcher(None, ours, theirs, autojunk=False), [(0, len(ours))]
-    phrases: dict[int, str] = {}
-    while free and len(phrases) < _PHRASES:  # a cover may sing its verses in another order
-        matches = {span: matcher.find_longest_match(*span, 0, len(theirs)) for span in free}
+    texts = dict(zip(rows, catalogue.collection("lyrics", rows).array("letters"), strict=True))
+    words = unpack_text(texts[query]).split()
+    candidate_words = unpack_text(texts[candidate]).split()
+    matcher = difflib.SequenceMatcher(None, words, candidate_words, autojunk=False)
+    free_spans = [(0, len(words))]  # each is matched with all of the candidate, whose verses may be in another order
+    phrases: dict[int, str] = {}  # by their first word's place
+    while free_spans and len(phrases) < _PHRASES:
+        matches = {span: matcher.find_longest_match(*span, 0, len(candidate_words)) for span in free_spans}
         span = max(matches, key=lambda span: matches[span].size)
         start, _, size = matches[span]
-        if size < _LEAST_WORDS:
+        if size < _SHORTEST_PHRASE:
             break
-        free.remove(span)
-        free += [(span[0], start), (start + size, span[1])]
-        phrase = " ".join(ours[start : start + min(size, _LONGEST_PHRASE)]) + " …" * (size > _LONGEST_PHRASE)
-        if not any(" ".join(ours[start : start + _LEAST_WORDS]) in other for other in phrases.values()):
-            phrases[start] = phrase
+        free_spans.remove(span)
+        free_spans += [(span[0], start), (start + size, span[1])]
+        opening = " ".join(words[start : start + _SHORTEST_PHRASE])
+        if not any(opening in phrase for phrase in phrases.values()):
+            ellipsis = " …" if size > _LONGEST_PHRASE else ""
+            phrases[start] = " ".join(words[start : start + min(size, _LONGEST_PHRASE)]) + ellipsis
     return [phrases[start] for start in sorted(phrases)]

@@ -20,14 +20,13 @@ def is_page(output: str | Path | None) -> bool:
     return output is not None and Path(output).suffix.lower() == ".html"
 
 
-def write_evidence(output: Any, pair: dict[str, Any], catalogue: Catalogue, rows: tuple[int, int]) -> None:
-    """``pair`` is what ``compare`` says of these rows."""
+def write_evidence(
+    output: Any, pair: dict[str, Any], similarity: np.ndarray | None, catalogue: Catalogue, rows: tuple[int, int]
+) -> None:
+    """Write the page of two ``rows``. ``pair`` is what ``compare`` says of them."""
     from coverfuse.features.excerpts import excerpts
 
     view, passages = catalogue.resident, pair["passages"]
-    shown: dict[str, Any] = {}
-    for scorer in view.named_scorers().values():
-        shown |= scorer.illustrate(*rows) if scorer.present[list(rows)].all() else {}
     sounds = [
         excerpts(
             catalogue.extracted.tracks["audio"].iloc[row],
@@ -39,7 +38,7 @@ def write_evidence(output: Any, pair: dict[str, Any], catalogue: Catalogue, rows
     first, second = Path(pair["query"]), Path(pair["candidate"])
     kept = 1 + (first.name == second.name)  # a page is shared, and need not tell of its maker's folders
     pair = pair | {"query": Path(*first.parts[-kept:]), "candidate": Path(*second.parts[-kept:])}
-    _write(output, "evidence", pair=pair, alignment=shown.get("alignment"), seconds=seconds, sounds=sounds)
+    _write(output, "evidence", pair=pair, alignment=similarity, seconds=seconds, sounds=sounds)
 
 
 def write_timeline(output: Any, lines: pd.DataFrame, recordings: pd.DataFrame, catalogue: Catalogue) -> None:

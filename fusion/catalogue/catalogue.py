@@ -20,7 +20,7 @@ from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality, Scorer
 from coverfuse.features.collection import Collection, has_any
 from coverfuse.features.resources import Resources
-from coverfuse.io.schema import FILES, HIDDEN, derived_column, feature_column, is_derived, split_column
+from coverfuse.io.schema import COHORT, FILES, HIDDEN, derived_column, feature_column, is_derived, split_column
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,10 @@ class Catalogue:
         parts = [self.index.segments.tracks(saved)] if len(saved) else []
         return pd.concat([*parts, self.extracted.tracks.iloc[new]], ignore_index=True)
 
-    def collection(self, modality: str, rows: np.ndarray, tracks: pd.DataFrame) -> Collection:
-        """These ``rows``, which are in order and have the table ``tracks``, as a ``modality`` sees them."""
+    def collection(self, modality: str, rows: np.ndarray, tracks: pd.DataFrame | None = None) -> Collection:
+        """These ``rows``, which are in order, as a ``modality`` sees them: its arrays, and the table ``tracks``."""
+        if tracks is None:
+            tracks = pd.DataFrame(index=range(len(rows)))
         saved, new = self._split(rows)
         fresh = self.extracted.arrays.get(modality, {})
         stored = [split_column(column) for column in self.index.segments.columns() if not is_derived(column)]
@@ -117,7 +119,7 @@ class Catalogue:
         """What is known of the scores of these ``rows`` against the cohort, by a feature's ``column``."""
         saved, known = self._split(rows)[0], self.extracted.against_cohort.get(column, {})
         fresh = map(known.get, rows[len(saved) :].tolist())
-        return [*self.index.segments.take(derived_column(column, "cohort"), saved), *fresh]
+        return [*self.index.segments.take(derived_column(column, COHORT), saved), *fresh]
 
     def usable(self) -> np.ndarray:
         """For each row, whether its files could be read."""

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from coverfuse.answers import pages
-from coverfuse.answers.evidence import explain
+from coverfuse.answers.evidence import find_evidence
+from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.errors import InputError
 from coverfuse.features.metadata.file_names import named_by_file
 from coverfuse.io import writing
-from coverfuse.io.schema import features_of
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
 from coverfuse.pipeline import Pipeline
@@ -20,7 +20,7 @@ from coverfuse.runtime.config import (
     documents_options,
 )
 
-_SURE = 0.9
+_SURE = 0.9  # the probability from which a pair is a cover. Up to 1 less this, it is not one.
 
 
 @documents_options
@@ -58,24 +58,44 @@ def compare(
     """
     writing.check_output(output, [".html"], locals())
     config = config_from(locals())
-    names = [
-        str(source) if as_path(source) else f"the {side} waveform"
-        for side, source in (("first", first), ("second", second))
-    ]
+    names = [_name_of(first, "first"), _name_of(second, "second")]
     tracks = pd.concat([load_tracks([first]), load_tracks([second])])
     tracks = tracks.assign(id=["first", "second"], role=["query", "candidate"]).reset_index(drop=True)
     if "title" in tracks:  # whoever asks has named the files for the question, and not for the song
         tracks["title"] = tracks["title"].mask(named_by_file(tracks))
     pipeline = Pipeline(config, ranker)
     catalogue = pipeline.extract(tracks, strict=True)
+    query, candidate = (0, 1) if catalogue.offered[1] else (1, 0)  # the catalogue's rows are shuffled
+    _refuse_nothing_in_common(catalogue, {query: names[0], candidate: names[1]})
+
     run = pipeline.rank(catalogue, explain=True)
-    if run[features_of(run)].isna().all(axis=None):
-        raise InputError(f"{' and '.join(names)} have no sound, words or titles to compare")
     probability = run["probability"][0]
-    verdict = "cover" if probability >= _SURE else "not a cover" if probability <= 1 - _SURE else "unsure"
-    rows = (0, 1) if catalogue.offered[1] else (1, 0)
-    evidence = pd.DataFrame([explain(catalogue, *rows, doubted=probability < 0.5)])
-    run = run.drop(columns="rank").assign(query=names[0], candidate=names[1], verdict=verdict).join(evidence)
+    evidence = find_evidence(catalogue, query, candidate, is_likely=probability >= 0.5)
+    run = run.drop(columns="rank").assign(query=names[0], candidate=names[1], verdict=_verdict(probability))
+    run = run.join(pd.DataFrame([evidence.columns]))
     if output is not None:
-        pages.write_evidence(output, run.iloc[0].to_dict(), catalogue, rows)
+        pages.write_evidence(output, run.iloc[0].to_dict(), evidence.similarity, catalogue, (query, candidate))
     return run
+
+
+def _name_of(source: Source, side: str) -> str:
+    return str(source) if as_path(source) else f"the {side} waveform"
+
+
+def _verdict(probability: float) -> str:
+    if probability >= _SURE:
+        return "cover"
+    return "not a cover" if probability <= 1 - _SURE else "unsure"
+
+
+def _refuse_nothing_in_common(catalogue: Catalogue, names: dict[int, str]) -> None:
+    """Raise an error that names the cause, if no scorer has both rows. ``names`` is by row."""
+    presence = [scorer.present for scorers in catalogue.resident.scorers.values() for scorer in scorers]
+    if any(present.all() for present in presence):
+        return
+    modalities = ", ".join(modality.name for modality in catalogue.modalities)
+    empty = [name for row, name in names.items() if not any(present[row] for present in presence)]
+    if not empty:
+        raise InputError(f"{' and '.join(names.values())} have no modality in common, of {modalities}")
+    verb = "has" if len(empty) == 1 else "have"
+    raise InputError(f"{' and '.join(empty)} {verb} no sound, words or titles to compare by {modalities}")

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
+from coverfuse.answers.evidence import illustration
 from coverfuse.eval import tables
 from coverfuse.experiments.findings import Findings
 from coverfuse.experiments.measuring import WORST, Measured
@@ -14,6 +14,7 @@ from coverfuse.io import writing
 from coverfuse.io.atomic import replacing
 from coverfuse.io.schema import summary_column
 from coverfuse.models.folders import user_path
+from coverfuse.retrieval.passages import all_passages
 
 if TYPE_CHECKING:
     from coverfuse.eval import html
@@ -97,10 +98,9 @@ def _evidence(study: "Study | None", query: int, candidate: int) -> dict[str, An
         return {"summaries": {}}
     table = study.examples.table
     row = table[(table["query"] == query) & (table["candidate"] == candidate)]
-    evidence: dict[str, Any] = {"summaries": {name: row[summary_column(name)].max() for name in study.modalities}}
-    for scorer in study.catalogue.resident.named_scorers().values():
-        evidence |= scorer.illustrate(query, candidate) if np.all(scorer.present[[query, candidate]]) else {}
-    return evidence
+    summaries = {name: row[summary_column(name)].max() for name in study.modalities}
+    similarity, phones = illustration(all_passages(study.catalogue.resident, query, candidate, most=1))
+    return {"summaries": summaries, "alignment": similarity, "phones": phones}
 
 
 def _name(findings: Findings, row: int) -> str:

@@ -48,6 +48,9 @@ ORDER = "@order"  # what an indexed track is shuffled by
 SEEN = "@seen"  # whether the lists that came with a track say that a model was trained on it
 HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT, ORDER, SEEN, *(f"@{name}" for name in FILES))  # from modalities
 
+# Among the ``attrs`` of a run, of a scan's lines and of groups: by id, why each unreadable query could not be read.
+UNREADABLE = "unreadable"
+
 # A pair table's roles, and the names that other systems give them.
 SIDES = ("query", "candidate")
 PAIR_ONLY = (*SIDES, "label", "rank", "score")
@@ -64,20 +67,10 @@ PAIR_ALIASES = {
     "rank": ["position"],
 }
 
-# A candidates table has ``modality.feature`` columns. What is derived from a feature or a modality follows an ``@``.
-Derived = Literal[
-    "query",
-    "candidate",
-    "query_rank",
-    "candidate_rank",
-    "cohort",
-    "summary",
-    "neighbours",
-    "amount",
-    "coverage",
-    "agreement",
-    "share",
-]
+# A candidates table has ``modality.feature`` columns. What is derived from a feature or a modality follows an ``@``:
+# the inputs that ranking/derived.py declares, and these two, which no ranker reads.
+COHORT = "cohort"  # in an index, a feature's scores against the cohort
+SHARE = "share"  # in a run, a modality's share of the score
 
 
 def digest_column(column: str) -> str:
@@ -89,7 +82,7 @@ def feature_column(modality: str, feature: str) -> str:
     return f"{modality}.{feature}"
 
 
-def derived_column(owner: str, kind: Derived) -> str:
+def derived_column(owner: str, kind: str) -> str:
     """The column of this kind that belongs to a feature's column or to a modality."""
     return f"{owner}@{kind}"
 

@@ -21,7 +21,6 @@ _COVERS = np.array([1e-9, 1, 3, 10, 30, 100, 1000])
 _CHANCES = np.array([0.284, 0.3, 0.217, 0.12, 0.05, 0.024, 0.005])
 # A song on stock chords resembles many at once. So only what a log ratio has beyond this vouches for other pairs.
 _DOUBT = 4.0
-_CLIP_AMOUNT = np.log1p(200)  # frames: about a minute and a half
 _KNOTS, _FEWEST_COVERS = 7, 150
 
 
@@ -117,9 +116,12 @@ def query_kinds(table: pd.DataFrame, queries: np.ndarray) -> pd.Categorical:
     """
     names = sorted(modalities_of(table))
     judging = [np.bincount(queries, table[summary_column(name)].notna()) > 0 for name in names]
-    if (frames := derived_column("audio", "amount")) in table:
+    clip_flags = table.filter([derived_column(name, "clip") for name in names]).to_numpy(np.float32)
+    if clip_flags.size:
+        has_clips = np.bincount(queries, (clip_flags == 1).any(1)) > 0
+        has_whole_songs = np.bincount(queries, (clip_flags == 0).any(1)) > 0
         names.append("clip")
-        judging.append(judging[names.index("audio")] & (np.bincount(queries, table[frames] > _CLIP_AMOUNT) == 0))
+        judging.append(has_clips & ~has_whole_songs)
     kinds = pd.Categorical([joint_owner(*itertools.compress(names, own)) for own in zip(*judging, strict=True)])
     return kinds[queries]
 

@@ -16,6 +16,7 @@ from coverfuse.errors import InputError
 from coverfuse.features.registry import BUILT_IN
 from coverfuse.features.resources import Workers
 from coverfuse.io.schema import (
+    SHARE,
     derived_column,
     features_of,
     is_derived,
@@ -26,6 +27,7 @@ from coverfuse.io.schema import (
 )
 from coverfuse.models.lambdamart import Lists, TreeSettings, fit_weights, grow_trees
 from coverfuse.ranking.calibration import NO_EVIDENCE
+from coverfuse.ranking.derived import declaration_of
 from coverfuse.ranking.evidence import evidence, is_judged
 from coverfuse.ranking.examples import Examples
 from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
@@ -33,7 +35,6 @@ from coverfuse.runtime.workers import ONE_BLAS_THREAD, Threads
 if TYPE_CHECKING:
     import lightgbm
 
-_NEUTRAL = {"query": 1.5, "candidate": 1.5, "summary": 1.5, "query_rank": 0.2, "candidate_rank": 0.2}
 _POOLED = 3  # queries
 _FEW_WORKS, _TREES_FOR_FEW_WORKS = 12, 20  # with fewer works, none are held out to stop on
 
@@ -102,9 +103,7 @@ def learn(examples: Examples, modalities: Sequence[str], settings: TreeSettings)
     linear = np.hstack([evidence(examples.table, modalities), _gains(examples.table, modalities)])
     fitted = fit_weights(examples.lists(linear, np.zeros(0)), np.repeat([1, 0.5], len(modalities)))
     weights, diffusion = (dict(zip(modalities, part.tolist(), strict=True)) for part in np.split(fitted, 2))
-    # Our raw scores shift between collections, and between text and audio; the normalised ones do not.
-    own = [column for column in examples.table if _is_within(column, modalities)]
-    inputs = [column for column in own if is_derived(column) or modality_of(column) not in BUILT_IN]
+    inputs = [column for column in examples.table if _is_within(column, modalities) and _is_tree_input(column)]
     start = Fusion(weights, inputs, None, diffusion, None, _neutral_values(examples.table, inputs))
     trees = _stop_early_and_refit(examples, lambda part: _with_blanks(part, start), settings)
     return replace(start, trees=trees, no_evidence=NO_EVIDENCE)
@@ -184,7 +183,7 @@ def _with_blanks(examples: Examples, start: Fusion) -> Lists:
         np.append(lists.relevant, lists.relevant[order]),
         np.append(lists.sizes, np.bincount(pools)),
         start.scores(pd.DataFrame(inputs, columns=start.inputs)),
-        [kind_of(column) != "amount" for column in start.inputs],
+        [not is_derived(column) or declaration_of(column).monotone for column in start.inputs],
     )
 
 
@@ -192,9 +191,16 @@ def _neutral_values(table: pd.DataFrame, inputs: Sequence[str]) -> dict[str, flo
     """Between a mismatch and a match. Trees that could tell what is missing would learn their data's habits from it."""
     neutral = {}
     for column in filter(is_derived, inputs):
-        kind = kind_of(column)
-        neutral[column] = float(np.nan_to_num(table[column].median())) if kind == "amount" else _NEUTRAL.get(kind, 0)
+        declared = declaration_of(column).neutral
+        neutral[column] = float(np.nan_to_num(table[column].median()) if declared == "median" else declared)
     return neutral
+
+
+def _is_tree_input(column: str) -> bool:
+    """Whether the trees read this column. Our raw scores shift between collections, so they read only derived ones."""
+    if not is_derived(column):
+        return modality_of(column) not in BUILT_IN
+    return kind_of(column) != SHARE and declaration_of(column).readers != "calibration"
 
 
 def _is_within(column: str, modalities: Sequence[str]) -> bool:

@@ -3,18 +3,12 @@
 A score may be remarkable for one track and usual for a hub, which resembles many. Scoring every track against a
 cohort shows that hubness. For a feature that has a null, the cohort only refines the null's z-score, within bounds.
 For any other it is all there is to go by (z-norm, as in speaker verification).
-
-In a candidates table, feature ``m.f`` brings the columns ``m.f@query`` and ``m.f@candidate`` (z-scores), and
-``m.f@query_rank`` and ``m.f@candidate_rank``: the reciprocal of its rank among that track's strangers.
 """
 
 import numpy as np
-import pandas as pd
 
 from coverfuse.data.pairs import Pairs
 from coverfuse.features.base import Feature
-from coverfuse.io.schema import derived_column, features_of, modalities_of, split_column, summary_column
-from coverfuse.ranking.summary import summarise
 
 COHORT_SIZE = 64
 _TRIMMED = 0.1  # the top of a list may be covers, which must not raise the bar for themselves
@@ -145,30 +139,3 @@ class Normaliser:
         by_query, by_candidate = Reference(pairs.queries, scores, size), Reference(pairs.candidates, scores, size)
         pooled = by_query.pooled(np.arange(size), None)
         return cls(ZNorm(by_query, pooled, _LISTED), ZNorm(by_candidate, pooled, _LISTED))
-
-    def columns(self, column: str, pairs: Pairs, raw: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
-        """A feature's ``raw`` column, and those derived from its ``scores``: against its null, or else the same."""
-        return {
-            column: raw,
-            derived_column(column, "query"): self.by_query.z_scores(pairs.queries, scores),
-            derived_column(column, "query_rank"): self.by_query.reciprocal_ranks(pairs.queries, scores),
-            derived_column(column, "candidate"): self.by_candidate.z_scores(pairs.candidates, scores),
-            derived_column(column, "candidate_rank"): self.by_candidate.reciprocal_ranks(pairs.candidates, scores),
-        }
-
-
-def normalised_by_lists(table: pd.DataFrame) -> pd.DataFrame:
-    """The candidates table, with the modalities that have no summary normalised by its own lists."""
-    bare = [name for name in modalities_of(table) if summary_column(name) not in table]
-    if not bare:
-        return table
-    codes, ids = pd.factorize(pd.concat([table["query"], table["candidate"]]))
-    pairs = Pairs(*np.split(codes, 2))
-    columns: dict[str, np.ndarray] = {}
-    for modality in bare:
-        features = {column: Feature(split_column(column)[1]) for column in features_of(table, modality)}
-        for column in features:
-            scores = table[column].to_numpy(np.float32)
-            columns |= Normaliser.from_lists(pairs, scores, len(ids)).columns(column, pairs, scores, scores)
-        columns[summary_column(modality)] = summarise(columns, features)
-    return table.assign(**columns)

@@ -22,12 +22,12 @@ from coverfuse.io.tables import as_text
 from coverfuse.migrations.cards import upgrade_ranker_card
 from coverfuse.models.folders import read_card, user_path, write_card
 from coverfuse.models.lambdamart import TreeSettings, read_trees
+from coverfuse.ranking.bare_tables import normalised_by_lists
 from coverfuse.ranking.calibration import Calibrations, probabilities, query_kinds
 from coverfuse.ranking.evidence import untrained_log_ratios
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.importance import feature_importances
 from coverfuse.ranking.learning import Fusion, cross_validate, hardest_examples, learn
-from coverfuse.ranking.normalisation import normalised_by_lists
 from coverfuse.ranking.summary import with_summaries
 
 _TREES = "trees.txt"

@@ -31,7 +31,7 @@ from coverfuse.runtime.store import Store
 
 _NULL_PAIRS = 4000  # from each condition
 # Strangers are more alike in our own chroma than in the HPCP of the other conditions, and users bring audio.
-_RECORDINGS_WEIGHT = {"audio": 20.0, "phonemes": 3.0, "lyrics": 3.0, "metadata": 3.0}
+_RECORDINGS_WEIGHT = defaultdict(lambda: 3.0, audio=20.0)
 
 
 @dataclass(frozen=True)

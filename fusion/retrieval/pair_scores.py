@@ -1,6 +1,8 @@
 """A scorer's scores of pairs, computed on the workers and for no pair twice."""
 
 import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from coverfuse.runtime.workers import Threads
 
 _CHUNK = 2048  # pairs
 _WORTH_KEEPING = 10_000  # pairs
+_WORTH_THREADS = 20_000  # pairs
 
 
 class PairScores:
@@ -61,6 +64,11 @@ class PairScores:
         places = np.searchsorted(self.keys, keys)
         self.keys = np.insert(self.keys, places, keys)
         self.known = np.insert(self.known, places, scores, axis=0)
+
+
+def map_on_threads(work: Callable[[Any], Any], items: Sequence[Any], pairs: int, jobs: int) -> list[Any]:
+    """Apply ``work`` to each item: on threads, if the job has enough ``pairs`` to pay for starting them."""
+    return list(Threads(jobs).map(work, items, "") if pairs > _WORTH_THREADS else map(work, items))
 
 
 def content_keys(catalogue: Catalogue) -> dict[str, str]:
