@@ -235,9 +235,13 @@ def test_a_cut_has_the_words_that_are_sung_in_it(web):
     assert right.min() > 0.3 and right.min() > 3 * wrong.max()
 
 
-def test_a_scan_by_lyrics_alone(web, real_data):
+MISHEARD = pytest.mark.xfail(strict=True, reason="30 s of the two versions' transcripts share too few words")
+
+
+@pytest.mark.parametrize("version", [pytest.param("c12", marks=MISHEARD), "c13"], ids=["a cover", "the same recording"])
+def test_a_scan_by_lyrics_alone(web, real_data, version):
     played = np.append(np.zeros(60 * RATE), web("c13")[: 70 * RATE])
-    known = coverfuse.load_tracks(real_data / "web-covers").query("id in ('c11', 'c16', 'c13')")
+    known = coverfuse.load_tracks(real_data / "web-covers").query(f"id in ('c11', 'c16', '{version}')")
     lines = coverfuse.scan(known, queries=(played, RATE), modalities="lyrics")
-    assert lines["candidate"].tolist() == ["c13"]
+    assert lines["candidate"].tolist() == [version]
     assert 40 <= lines["start"][0] <= 90 and lines["end"][0] > 110

@@ -62,13 +62,19 @@ def test_the_same_talk_before_two_songs_makes_no_cover(real_data):
     assert "welcome" not in coverfuse.extract(first, modalities="lyrics")["lyrics"][0].lower()
 
 
-def test_two_long_recordings_of_unrelated_songs_are_an_unlikely_cover(real_data):
+def missed(bound, reason):
+    """A bound that we mean to reach, and do not yet."""
+    return pytest.param(bound, marks=pytest.mark.xfail(strict=True, reason=reason))
+
+
+@pytest.mark.parametrize("bound", [0.3, missed(0.1, "the ranker has met too few long non-covers")])
+def test_two_long_recordings_of_unrelated_songs_are_an_unlikely_cover(real_data, bound):
     songs = hard_conditions.youtube_part(real_data, report=True).drop_duplicates("work").dropna(subset="lyrics")
     rows = [
         {"id": n, "lyrics": " ".join(part["lyrics"]), "chroma": np.vstack([np.load(f) for f in part["chroma"]])}
         for n, part in enumerate((songs[:12], songs[12:24]))
     ]
-    assert coverfuse.rank(pd.DataFrame(rows).assign(chroma_rate=2.153))["probability"].max() < 0.3
+    assert coverfuse.rank(pd.DataFrame(rows).assign(chroma_rate=2.153))["probability"].max() < bound
 
 
 @RANKERS
@@ -112,11 +118,17 @@ def test_precision_keeps_its_promise_in_a_crowd(real_data):
     assert (run["query"].map(works) == run["candidate"].map(works)).mean() >= 0.88
 
 
-def test_equal_titles_are_sure_enough(real_data):
+@pytest.fixture(scope="module")
+def share_of_equal_titles_found(real_data):
     tracks = coverfuse.load_tracks(real_data / "da-tacos").sort_values("work")[:2200].drop(columns="role")
     run = coverfuse.rank(tracks, modalities="metadata", precision=0.9)
     equal = tracks.merge(tracks, on="title").query("id_x != id_y")
-    assert pd.MultiIndex.from_frame(equal[["id_x", "id_y"]]).isin(pair_scores(run).index).mean() > 0.85
+    return pd.MultiIndex.from_frame(equal[["id_x", "id_y"]]).isin(pair_scores(run).index).mean()
+
+
+@pytest.mark.parametrize("bound", [0.85, missed(0.9, "titles of common words are corrected too far for hubness")])
+def test_equal_titles_are_sure_enough(share_of_equal_titles_found, bound):
+    assert share_of_equal_titles_found > bound
 
 
 def test_a_ranker_from_a_few_queries_is_no_surer_than_its_evidence():

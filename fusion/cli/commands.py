@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 import coverfuse
 from coverfuse.cli import finetune, printing
 from coverfuse.cli import options as o
+from coverfuse.errors import UnreadableQueriesError
 
 app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(finetune.app, name="finetune")
@@ -17,9 +18,14 @@ app.add_typer(finetune.app, name="finetune")
 def _answer(
     function: Callable[..., Any], given: dict[str, Any], show: Callable[..., None], *, always: bool = True
 ) -> None:
-    """Call it with a command's arguments, and print its result: ``always``, or only if there is no output."""
+    """Call a ``function`` with a command's arguments, and print its result: ``always``, or if it has no output."""
     arguments = {name: value for name, value in given.items() if name not in ("options", "json")} | given["options"]
-    result = function(**arguments)
+    try:
+        result = function(**arguments)
+    except UnreadableQueriesError as error:
+        if given["json"]:
+            printing.show_unreadable_json(error.causes, "id" if function is coverfuse.group else "query")
+        raise
     if given["json"]:
         printing.show_json(getattr(result, "report_", result))
     elif always or arguments["output"] is None:

@@ -78,4 +78,6 @@ def _with_labels(run: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
     judged = pd.concat(pairs.cells.filter([*SIDES, "label", "work"]) for pairs in inputs.judged)
     judged = judged.assign(**{side: inputs.tracks["id"].array.take(judged[side].to_numpy()) for side in SIDES})
     highest = judged.sort_values("label", ascending=False).drop_duplicates(list(SIDES))
-    return run.merge(highest, how="left", on=list(SIDES))
+    labelled = run.merge(highest, how="left", on=list(SIDES))
+    labelled.attrs = run.attrs
+    return labelled

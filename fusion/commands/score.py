@@ -5,8 +5,10 @@ import pandas as pd
 
 from coverfuse.data.inputs import read_inputs
 from coverfuse.errors import InputError
+from coverfuse.io.schema import UNREADABLE
 from coverfuse.io.tables import Columns, Source
 from coverfuse.pipeline import Pipeline
+from coverfuse.retrieval.queries import refuse_unreadable, unreadable
 from coverfuse.retrieval.rankers import UNTRAINED
 from coverfuse.retrieval.runs import with_ids
 from coverfuse.runtime.config import (
@@ -62,10 +64,16 @@ def score(
     )
     pipeline = Pipeline(config, UNTRAINED)
     catalogue = pipeline.extract(inputs)
-    pairs = pipeline.shortlist(catalogue, catalogue.extracted.queries())
+    query_rows = catalogue.extracted.queries()
+    causes = unreadable(catalogue, query_rows)
+    if not catalogue.systems:
+        refuse_unreadable(causes, len(query_rows))
+    pairs = pipeline.shortlist(catalogue, query_rows)
     if not len(pairs):
         raise InputError("scoring needs a query and at least one other track to compare it with")
     table = pd.concat(pipeline.score(catalogue, pairs), ignore_index=True)
     if inputs.labels:
         table = table.copy().assign(cover=inputs.labels.relevant(pairs), work=inputs.labels.works[pairs.queries])
-    return with_ids(table, catalogue, np.argsort(inputs.tracks.index))
+    table = with_ids(table, catalogue, np.argsort(inputs.tracks.index))
+    table.attrs[UNREADABLE] = causes
+    return table

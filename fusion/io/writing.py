@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from coverfuse.errors import InputError
+from coverfuse.errors import UNPRINTABLE, InputError
 from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import FORMULA, as_path
 from coverfuse.models.folders import CARD, user_path
@@ -98,7 +98,18 @@ def _mirex(run: pd.DataFrame, path: Path) -> None:
 
 
 def json_lines(table: pd.DataFrame) -> str:
-    return str(table.to_json(orient="records", lines=True, force_ascii=False, double_precision=15))
+    """Return a JSON object for each row, a line each."""
+    return _escaped(table.to_json(orient="records", lines=True, force_ascii=False, double_precision=15))
+
+
+def _json(table: pd.DataFrame, path: Path) -> None:
+    text = table.to_json(orient="records", indent=1, force_ascii=False, double_precision=15)
+    path.write_text(_escaped(text), encoding="utf-8")
+
+
+def _escaped(json_text: str) -> str:
+    """Write as escapes the characters that JSON allows in a string, but that could steer a terminal."""
+    return UNPRINTABLE.sub(lambda match: match[0] if match[0] == "\n" else f"\\u{ord(match[0]):04x}", json_text)
 
 
 TABLES: dict[str, Writer] = {
@@ -106,8 +117,6 @@ TABLES: dict[str, Writer] = {
     ".tsv": _delimited,
     ".parquet": lambda table, path: table.to_parquet(path, index=False),
     ".jsonl": lambda table, path: path.write_text(json_lines(table), encoding="utf-8"),
-    ".json": lambda table, path: table.to_json(
-        path, orient="records", indent=1, force_ascii=False, double_precision=15
-    ),
+    ".json": _json,
 }
 RUNS: dict[str, Writer] = {**TABLES, ".trec": _trec, ".run": _trec, ".mirex": _mirex}
