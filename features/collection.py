@@ -12,6 +12,7 @@ import pandas as pd
 from coverfuse.features.arrays import Arrays, Representation
 from coverfuse.features.bags import Statistics
 from coverfuse.features.resources import Model, Resources, Settings
+from coverfuse.features.spans import audio_of
 
 
 @dataclass
@@ -36,11 +37,13 @@ class Recording:
 
     @functools.cached_property
     def samples(self) -> np.ndarray:
-        """The audio, as mono float32 at 16 kHz."""
+        """The audio, as mono float32 at 16 kHz. If the track is a span of its file, only that span."""
         from coverfuse.features.decoding import decode
 
-        audio = self.track["audio"]
-        return audio if isinstance(audio, np.ndarray) else decode(audio)
+        audio = audio_of(self.track)
+        if audio is None:
+            raise KeyError("audio")
+        return decode(audio)
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ class Collection:
     @property
     def extracted(self) -> dict[str, list[Arrays | None]]:
         """Every request's ``results``, by its name."""
-        return {request: self.results(request) for request in {name.rpartition(".")[0] for name in self.arrays}}
+        requests = {name.rpartition(".")[0] for name in self.arrays}
+        return {request: self.results(request) for request in requests}
 
     def has(self, *columns: str) -> np.ndarray:
         """For each track, whether the user filled in any of these ``columns``."""
@@ -122,11 +126,12 @@ class Collection:
     def results(self, request: str) -> list[Arrays | None]:
         """What a ``request`` gave for each track: None where it was not asked for, or the file was unreadable."""
         names = [name.removeprefix(f"{request}.") for name in self.arrays if name.startswith(f"{request}.")]
-        parts = {name: self.parts(request, name) for name in names}
-        return [
-            {name: array for name in names if (array := parts[name][row]) is not None} or None
-            for row in range(len(self))
-        ]
+        results: list[Arrays] = [{} for _ in range(len(self))]
+        for name in names:
+            for result, array in zip(results, self.parts(request, name), strict=True):
+                if array is not None:
+                    result[name] = array
+        return [result or None for result in results]
 
     def find_model(self, name: str | Path) -> Model:
         """The model with this path or Hugging Face ``name``, downloaded if need be."""

@@ -1,176 +1,275 @@
-"""Audio files to mono samples, through the FFmpeg that PyAV brings."""
+"""Decoding audio files and waveforms to mono samples at one rate."""
 
 import array
 import io
 import itertools
-import mmap
-import re
-from collections.abc import Iterator
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
 import numpy as np
 import soxr
+from av.container import InputContainer
 
 from coverfuse.errors import UnreadableFileError
+from coverfuse.features.containers import decode_packet, default_stream, links_of, open_audio, read_frames, read_packets
+from coverfuse.features.spans import Audio, FileSpan
 
 RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every modality
-LONGEST_HOURS, LONGEST_SCAN_HOURS = 4, 72  # of what is held whole, and of what is taken in pieces
-_BLOCK = 1 << 17  # samples
-# Named containers only: FFmpeg would also follow a playlist that is dressed up as audio.
-_FORMATS = "wav w64 aiff caf au flac wv ape tta mp3 aac loas ac3 eac3 dts amr mov ogg matroska asf avi flv mpeg mpegts"
-_CONTAINERS = {"format_whitelist": ",".join(_FORMATS.split()), "protocol_whitelist": "file"}
-_OGG_PAGE, _OGG_FIRST_PAGE = b"OggS\0", b"OggS\0\2" + bytes(8)
+LONGEST_HOURS = 4  # of a recording that is held whole
+LONGEST_SCAN_HOURS = 72  # of one that is taken in pieces
+_BLOCK = 1 << 17  # samples that are converted at once
+_WARM_UP = 2  # seconds decoded before a span starts, since a frame may depend on those before it
+_BROADCAST_FORMATS = ("mpeg", "mpegts")  # their clocks may jump, so a time is found by decoding up to it
+_LOSSY_PEAK = 4  # times full scale; a damaged MP3 frame can decode to 100,000, and drown the rest of the song
+_MEASURED_PACKETS = 32  # of each stated duration, which are decoded to learn the true one
+_LENGTH_MARGIN = 1.05  # allows for the error of a length that is found from packets
 
 
-def open_audio(source: str | Path | io.BytesIO) -> av.container.InputContainer:
-    """The content tells the container, whatever the file is called."""
-    file = source if isinstance(source, io.BytesIO) else str(Path(source).absolute())
-    return av.open(file, "r", container_options=_CONTAINERS)
+def decode(audio: Audio) -> np.ndarray:
+    """Decode the default audio stream of a file, or a span of it, to mono float32 at ``RATE``.
 
-
-def read_tags(path: str | Path) -> dict[str, str]:
-    """The file's tags under lower-case names; none if it cannot be opened, which decoding will report."""
-    try:
-        with open_audio(path) as container:
-            sources = [*(stream.metadata for stream in container.streams.audio), container.metadata]
-            return {name.lower(): value for tags in sources for name, value in tags.items()}
-    except av.FFmpegError:
-        return {}
-
-
-def seconds_of(audio: object) -> float:
-    """The length of samples, or that which a file states; 0 if it states none, or cannot be opened."""
-    if not isinstance(audio, str):
-        return len(audio) / RATE if isinstance(audio, np.ndarray) else 0
-    try:
-        with open_audio(audio) as container:
-            return float((container.duration or 0) / av.time_base)
-    except av.FFmpegError:
-        return 0
-
-
-def decode(path: str | Path) -> np.ndarray:
-    """The first audio stream as mono float32 at ``RATE``."""
+    Samples are returned as they are.
+    """
+    if isinstance(audio, np.ndarray):
+        return audio
     samples = array.array("f")  # grows in place, so a long recording is never held twice
-    for piece in _stream(path, LONGEST_HOURS):
-        samples.frombytes(piece.tobytes())
+    for block in _checked_blocks(_as_span(audio), LONGEST_HOURS):
+        samples.frombytes(block.tobytes())
     return np.frombuffer(samples, np.float32)
 
 
-def decode_in_pieces(source: str | Path | np.ndarray, step: int, overlap: int) -> Iterator[np.ndarray]:
-    """The same, of a file or of samples, in pieces that start ``step`` samples apart."""
-    held, count, is_first = [], 0, True
-    for block in [source] if isinstance(source, np.ndarray) else _stream(source, LONGEST_SCAN_HOURS):
-        held.append(block)
-        count += len(block)
-        while count >= step + overlap:
-            samples = np.concatenate(held) if len(held) > 1 else held[0]
+def decode_in_pieces(audio: Audio, step: int, overlap: int) -> Iterator[np.ndarray]:
+    """Yield what ``decode`` gives in pieces of ``step + overlap`` samples, which start ``step`` samples apart."""
+    blocks = [audio] if isinstance(audio, np.ndarray) else _checked_blocks(_as_span(audio), LONGEST_SCAN_HOURS)
+    pending: list[np.ndarray] = []
+    pending_samples = 0
+    is_first = True
+    for block in blocks:
+        pending.append(block)
+        pending_samples += len(block)
+        while pending_samples >= step + overlap:
+            samples = np.concatenate(pending) if len(pending) > 1 else pending[0]
             yield samples[: step + overlap]
-            held, count, is_first = [samples[step:]], count - step, False
-    if is_first or count > overlap:
-        yield np.concatenate(held)
+            pending = [samples[step:]]
+            pending_samples -= step
+            is_first = False
+    if is_first or pending_samples > overlap:
+        yield np.concatenate(pending)
 
 
-def _stream(path: str | Path, hours: int) -> Iterator[np.ndarray]:
+def seconds_of(audio: object) -> float:
+    """Return the length of samples, of a file or of a span of one; 0 for anything else, or an unreadable file.
+
+    A file's length is found from its packets. The length that it states may be a guess, or wrong.
+    """
+    if isinstance(audio, np.ndarray):
+        return len(audio) / RATE
+    if not isinstance(audio, str | Path | FileSpan):
+        return 0
+    span = _as_span(audio)
+    try:
+        return max(0, _seconds_up_to(span.path, span.end) - span.start)
+    except (av.FFmpegError, OSError):
+        return 0
+
+
+def from_waveform(samples: object, rate: float) -> np.ndarray:
+    """Convert samples of any number type to mono float32 at ``RATE``.
+
+    Their shape may be (time), (time, channels) or (channels, time).
+    """
+    waveform = np.asarray(samples)
+    if waveform.dtype.kind not in "fiu" or waveform.ndim not in (1, 2) or not waveform.size:
+        raise UnreadableFileError(f"a waveform is numbers of shape (time) or (channels, time), not {waveform.shape}")
+    if not 1000 <= rate <= 1e6:
+        raise UnreadableFileError(f"a waveform's rate is its samples a second, from 1,000 to a million, not {rate}")
+    is_time_first = len(waveform) >= waveform.shape[-1]
+    channels = waveform.reshape(len(waveform), -1) if is_time_first else waveform.T
+    if len(channels) > LONGEST_HOURS * 3600 * rate:
+        raise UnreadableFileError(f"a waveform is longer than the limit of {LONGEST_HOURS} hours; split it")
+    mono = _MixDown()(channels.astype(np.float32))
+    if waveform.dtype.kind != "f":
+        mono = mono / np.float32(2 ** (8 * waveform.itemsize - 1))
+    if waveform.dtype.kind == "u":  # as in WAV files, unsigned samples are centred on half their range
+        mono = mono - 1
+    return mono if rate == RATE else soxr.resample(mono, rate, RATE)
+
+
+def _as_span(audio: str | Path | FileSpan) -> FileSpan:
+    return audio if isinstance(audio, FileSpan) else FileSpan(audio)
+
+
+def _checked_blocks(span: FileSpan, hours: float) -> Iterator[np.ndarray]:
+    """Yield a span's samples in blocks. Raise an error if it is unreadable, empty or longer than ``hours``."""
+    too_long = UnreadableFileError(f"{span.path}: longer than the limit of {hours} hours; split it")
     count = 0
     try:
-        for link in _links(path):
-            with open_audio(link) as container:
-                stated = count / RATE + (container.duration or 0) / av.time_base
-                for piece in _mono_pieces(container) if container.streams.audio else ():
-                    count += len(piece)
-                    if max(count / RATE, stated) > hours * 3600:
-                        raise UnreadableFileError(f"{path}: longer than the limit of {hours} hours; split it")
-                    yield piece
+        if _is_far_longer(span, hours * 3600):
+            raise too_long
+        for block in _span_blocks(span):
+            count += len(block)
+            if count > hours * 3600 * RATE:
+                raise too_long
+            yield block
     except (av.FFmpegError, OSError) as error:
-        raise UnreadableFileError(f"{path}: cannot be read as audio ({error.strerror})") from error
+        raise UnreadableFileError(f"{span.path}: cannot be read as audio ({error.strerror})") from error
     if not count:
-        raise UnreadableFileError(f"{path}: there is no audio in it")
+        where = f" from {span.start:g} s on" if span.start else ""
+        raise UnreadableFileError(f"{span.path}: there is no audio in it{where}")
 
 
-def _links(path: str | Path) -> Iterator[str | Path | io.BytesIO]:
-    """The file; or each link of a chained Ogg, as a radio stream is saved. FFmpeg stops where the format changes."""
-    with Path(path).open("rb") as file:
-        if file.read(len(_OGG_PAGE)) != _OGG_PAGE:
-            yield path
+def _is_far_longer(span: FileSpan, seconds: float) -> bool:
+    """Return whether both a file's header and its packets put a span well past a limit, which saves decoding it."""
+    end = span.start + seconds * _LENGTH_MARGIN
+    if span.end < end:
+        return False
+    with open_audio(span.path) as container:
+        stated_seconds = (container.duration or 0) / av.time_base
+    return stated_seconds >= end and _seconds_up_to(span.path, end) >= end
+
+
+def _seconds_up_to(path: str | Path, most: float) -> float:
+    """Return a file's length by its packets, or ``most`` seconds if it is longer."""
+    total = 0.0
+    for link in links_of(path):
+        for seconds in _packet_seconds(link):
+            total += seconds
+            if total >= most:
+                return most
+    return total
+
+
+def _packet_seconds(link: str | Path | io.BytesIO) -> Iterator[float]:
+    """Yield the seconds of audio in each packet. Of those that state the same duration, only the first are decoded."""
+    measured: dict[int, list[float]] = defaultdict(list)
+    typical: dict[int | None, float] = {}
+    with open_audio(link) as container:
+        stream = default_stream(container)
+        for packet in read_packets(container, stream) if stream else ():
+            if packet.duration in typical:
+                yield typical[packet.duration]
+                continue
+            seconds = sum(frame.samples / frame.sample_rate for frame in decode_packet(packet))
+            if packet.duration and seconds:
+                measured[packet.duration].append(seconds)
+                if len(measured[packet.duration]) == _MEASURED_PACKETS:
+                    typical[packet.duration] = statistics.median(measured[packet.duration])
+            yield seconds
+
+
+def _span_blocks(span: FileSpan) -> Iterator[np.ndarray]:
+    """Yield the samples from a span's start to its end, in blocks."""
+    for position, block in _blocks_from(span.path, span.start):
+        first = max(0, round(span.start * RATE) - position)
+        last = len(block) if math.isinf(span.end) else round(span.end * RATE) - position
+        yield block[first : max(0, last)]
+        if last < len(block):
             return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            firsts = [match.start() for match in re.finditer(_OGG_FIRST_PAGE, data)]
-            # Streams that play together, such as sound and pictures, have their first pages in a row.
-            starts = [now for before, now in itertools.pairwise(firsts) if data.find(_OGG_PAGE, before + 1) < now]
-            links = itertools.pairwise([0, *starts, len(data)])
-            yield from (io.BytesIO(data[start:end]) for start, end in links) if starts else [path]
 
 
-def _mono_pieces(container: av.container.InputContainer) -> Iterator[np.ndarray]:
-    for (rate, _, _), blocks in itertools.groupby(_blocks(container), _form):
-        converter, resampler = av.AudioResampler("flt"), soxr.ResampleStream(rate, RATE, 1)
+def _blocks_from(path: str | Path, seconds: float) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield a file's samples in blocks, from ``seconds`` or before, each with the number of its first sample."""
+    position = 0
+    for link in links_of(path):
+        may_seek = link is path and seconds > _WARM_UP and _can_seek(path, seconds - _WARM_UP)
+        with open_audio(link) as container:
+            stream = default_stream(container)
+            if stream is None:
+                continue
+            frames = read_frames(container, stream)
+            if may_seek:
+                landed_at, frames = _seek(container, stream, seconds - _WARM_UP)
+                position = round(landed_at * RATE)
+            for block in _mono_blocks(frames, is_lossy=not stream.codec_context.codec.lossless):
+                yield position, block
+                position += len(block)
+
+
+def _can_seek(path: str | Path, seconds: float) -> bool:
+    """Return whether seeking to ``seconds`` lands at a known time that is not too late. If not, we decode up to it."""
+    with open_audio(path) as container:
+        stream = default_stream(container)
+        if stream is None or container.format.name in _BROADCAST_FORMATS:
+            return False
+        try:
+            landed_at, _ = _seek(container, stream, seconds)
+        except (av.FFmpegError, OverflowError):
+            return False
+        return 0 <= landed_at <= seconds + _WARM_UP
+
+
+def _seek(container: InputContainer, stream: av.AudioStream, seconds: float) -> tuple[float, Iterator[av.AudioFrame]]:
+    """Seek to about ``seconds`` after the first sample. Return the time reached, or NaN, and the next frames."""
+    opening_frame = next(read_frames(container, stream), None)
+    if opening_frame is None or opening_frame.time is None or stream.time_base is None:
+        return math.nan, iter(())
+    container.seek(int((opening_frame.time + seconds) / stream.time_base), stream=stream)
+    frames = read_frames(container, stream)
+    frame = next(frames, None)
+    if frame is None or frame.time is None:
+        return math.nan, iter(())
+    return frame.time - opening_frame.time, itertools.chain([frame], frames)
+
+
+def _mono_blocks(frames: Iterable[av.AudioFrame], *, is_lossy: bool) -> Iterator[np.ndarray]:
+    """Convert frames of any rate, layout and sample format to blocks of mono samples at ``RATE``."""
+    for (rate, _, _), blocks in itertools.groupby(_gathered(frames), _sample_format):
+        to_float = av.AudioResampler("flt")
+        resampler = soxr.ResampleStream(rate, RATE, 1)
         mix_down = _MixDown()
-        for block in itertools.chain.from_iterable(map(converter.resample, blocks)):
-            mono = mix_down(block.to_ndarray().reshape(-1, block.layout.nb_channels))
+        for block in itertools.chain.from_iterable(map(to_float.resample, blocks)):
+            channels = block.to_ndarray().reshape(-1, block.layout.nb_channels)
+            mono = mix_down(channels.clip(-_LOSSY_PEAK, _LOSSY_PEAK) if is_lossy else channels)
             yield mono if rate == RATE else resampler.resample_chunk(mono)
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def _form(block: av.AudioFrame) -> tuple[int, str, str]:
-    return block.sample_rate, block.layout.name, block.format.name
+def _sample_format(frame: av.AudioFrame) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.layout.name, frame.format.name
 
 
-def _blocks(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
-    """The decoder's thousands of small frames, gathered into a few large ones."""
-    gathered = av.AudioFifo()
-    for frame in _frames(container):
+def _gathered(frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Join a decoder's thousands of small frames into a few large ones, which are much faster to convert."""
+    queue = av.AudioFifo()
+    for frame in frames:
         frame.pts = None
         try:
-            gathered.write(frame)
+            queue.write(frame)
         except ValueError:  # joined files may change their rate, layout or format
-            yield from filter(None, [gathered.read()])
-            gathered = av.AudioFifo()
-            gathered.write(frame)
-        if gathered.samples >= _BLOCK:
-            yield from filter(None, [gathered.read()])
-    yield from filter(None, [gathered.read()])
+            yield from _drained(queue)
+            queue = av.AudioFifo()
+            queue.write(frame)
+        if queue.samples >= _BLOCK:
+            yield from _drained(queue)
+    yield from _drained(queue)
 
 
-def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
-    for packet in container.demux(container.streams.audio[0]):
-        try:
-            yield from packet.decode()
-        except av.InvalidDataError:  # a damaged frame, or a tag in mid-stream: players go on too
-            continue
-
-
-def from_waveform(samples: object, rate: float) -> np.ndarray:
-    """Samples of any number type, as (time), (time, channels) or (channels, time), as mono float32 at ``RATE``."""
-    given = np.asarray(samples)
-    if given.dtype.kind not in "fiu" or given.ndim not in (1, 2) or not given.size:
-        raise UnreadableFileError(f"a waveform is numbers of shape (time) or (channels, time), not {given.shape}")
-    if not 1000 <= rate <= 1e6:
-        raise UnreadableFileError(f"a waveform's rate is its samples a second, from 1,000 to a million, not {rate}")
-    channels = given.reshape(len(given), -1) if len(given) >= given.shape[-1] else given.T
-    if len(channels) > LONGEST_HOURS * 3600 * rate:
-        raise UnreadableFileError(f"a waveform is longer than the limit of {LONGEST_HOURS} hours; split it")
-    mono = _MixDown()(channels.astype(np.float32))
-    if given.dtype.kind != "f":  # as in WAV files: unsigned samples are centred on half their range
-        mono = mono / np.float32(2 ** (8 * given.itemsize - 1)) - (given.dtype.kind == "u")
-    return mono if rate == RATE else soxr.resample(mono, rate, RATE)
+def _drained(queue: av.AudioFifo) -> list[av.AudioFrame]:
+    """Empty a queue into one frame, or into none if it holds nothing."""
+    frame = queue.read()
+    return [] if frame is None else [frame]
 
 
 class _MixDown:
-    """The mean of the channels, block by block. One that has run against the first so far is turned over.
+    """Averages channels, block by block, and inverts any that has so far correlated negatively with the first.
 
-    Else a miswired channel would cancel whatever is in the middle, which is the voice.
+    Otherwise a miswired channel would cancel whatever is in the middle, which is the voice.
     """
 
     def __init__(self) -> None:
-        self.agreement: np.ndarray | float = 0
+        self.covariances: np.ndarray | float = 0  # of each channel with the first, as running sums
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         if not np.isfinite(samples.sum()):
             samples = np.nan_to_num(samples, posinf=0, neginf=0)
         if samples.shape[1] == 1:
             return samples[:, 0]
-        some = samples[::7]
-        self.agreement = self.agreement + (some[:, 0] - some[:, 0].mean()) @ some
-        return samples @ (np.where(self.agreement < 0, -1, 1) / samples.shape[1]).astype(np.float32)
+        thinned = samples[::7]
+        first_channel = thinned[:, 0] - thinned[:, 0].mean()
+        self.covariances = self.covariances + first_channel @ thinned
+        weights = np.where(self.covariances < 0, -1, 1) / samples.shape[1]
+        return samples @ weights.astype(np.float32)

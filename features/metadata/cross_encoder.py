@@ -16,42 +16,48 @@ _LONGEST_DESCRIPTION = 200  # characters
 
 
 def record(track: Mapping[str, Any], *, candidate: bool) -> str:
-    """``[COL] name [VAL] value`` for each field. A candidate is a video whose song is unknown, so masked."""
-    known = {name: value for name, value in track.items() if isinstance(value, str)}
+    """Serialise a track as ``[COL] name [VAL] value`` for each field.
+
+    A candidate is a video whose song is unknown, so its song and performer are masked.
+    """
+    cells = {name: value for name, value in track.items() if isinstance(value, str)}
     fields = {
-        "title": "[MASK]" if candidate else known.get("title"),
-        "performer": "[MASK]" if candidate else known.get("artist"),
-        "video_title": known.get("video_title") or (known.get("title") if candidate else None),
-        "channel": known.get("channel"),
-        "description": known.get("description", "")[:_LONGEST_DESCRIPTION],
+        "title": "[MASK]" if candidate else cells.get("title"),
+        "performer": "[MASK]" if candidate else cells.get("artist"),
+        "video_title": cells.get("video_title") or (cells.get("title") if candidate else None),
+        "channel": cells.get("channel"),
+        "description": cells.get("description", "")[:_LONGEST_DESCRIPTION],
     }
     return " ".join(f"[COL] {name} [VAL] {value}" for name, value in fields.items() if value)
 
 
 def records(tracks: pd.DataFrame, *, candidate: bool) -> np.ndarray:
+    """Serialise each of a table's tracks."""
     return np.array([record(track, candidate=candidate) for track in tracks.to_dict("records")], object)
 
 
 def represent_records(collection: Collection) -> Representation:
-    """Each track that has a title, as a query and as a candidate."""
-    titled = collection.has("title", "video_title")
-    return {
-        f"as_{side}": list(map(pack_text, np.where(titled, records(collection.tracks, candidate=side != "query"), "")))
-        for side in ("query", "candidate")
-    }
+    """Serialise each track that has a title, both as a query and as a candidate."""
+    has_title = collection.has("title", "video_title")
+    representation: Representation = {}
+    for side in ("query", "candidate"):
+        texts = records(collection.tracks, candidate=side == "candidate")
+        representation[f"as_{side}"] = list(map(pack_text, np.where(has_title, texts, "")))
+    return representation
 
 
 class CrossEncoded(Scorer):
-    """The logit that a pair is a cover. It costs a network's pass for each pair, so only the best get one."""
+    """Scores the logit that a pair is a cover. It costs a network's pass for each pair, so only the best get one."""
 
     symmetric = False
 
     def __init__(self, feature: Feature, tracks: Representation, model: Model, device: str):
         self.features = (feature,)
-        self.model, self.device, self.present = model, device, presence(tracks["as_query"])
-        self.queries, self.candidates = (
-            np.array(list(map(unpack_text, tracks[side])), object) for side in ("as_query", "as_candidate")
-        )
+        self.model = model
+        self.device = device
+        self.present = presence(tracks["as_query"])
+        self.queries = np.array(list(map(unpack_text, tracks["as_query"])), object)
+        self.candidates = np.array(list(map(unpack_text, tracks["as_candidate"])), object)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         from coverfuse.models.sentences import pair_logits

@@ -1,5 +1,6 @@
 """A file's name as its title: whether a title came from there, and whether it names a song at all."""
 
+import os
 import re
 from pathlib import PurePath
 
@@ -20,19 +21,26 @@ _CODE = re.compile(r"(?=(?:\D*\d){2})(?=.*\d[a-z]+\d)[a-z\d-]{8,}")  # a hash or
 _COUNTER = re.compile(r"[^\W\d]+[ -]?(?:0\d+|\d{3}|(?!19|20)\d{4}|\d{5,})")  # a word and a number that is no year
 
 
+def as_printable(name: str) -> str:
+    """Return a file's name with U+FFFD, the replacement character, for any of its bytes that are not UTF-8."""
+    return os.fsencode(name).decode(errors="replace") if re.search("[\ud800-\udfff]", name) else name
+
+
 def title_of_file(path: str | PurePath) -> str:
-    return PurePath(path).stem.replace("_", " ").strip()
+    """Return a file's name as a title: without its ending, and with spaces for underscores."""
+    return as_printable(PurePath(path).stem).replace("_", " ").strip()
 
 
 def named_by_file(tracks: pd.DataFrame) -> np.ndarray:
-    """For each track, whether its title is its audio file's name."""
+    """Return, for each track, whether its title is its audio file's name."""
     if "audio" not in tracks or "title" not in tracks:
         return np.zeros(len(tracks), bool)
-    found = zip(tracks["audio"], tracks["title"].fillna(""), strict=True)
-    return np.array([isinstance(audio, str) and title_of_file(audio) == title for audio, title in found], bool)
+    cells = zip(tracks["audio"], tracks["title"].fillna(""), strict=True)
+    return np.array([isinstance(audio, str) and title_of_file(audio) == title for audio, title in cells], bool)
 
 
 def is_working_name(name: str) -> bool:
-    """Whether it is a name such as "vocals", "upload 1041" or "mix final v2"."""
+    """Return whether a name is no song's, such as "vocals", "upload 1041" or "mix final v2"."""
     name = name.casefold()
-    return set(re.findall(r"[^\W\d]+", name)) <= _WORKING_WORDS or any(p.fullmatch(name) for p in (_CODE, _COUNTER))
+    words = set(re.findall(r"[^\W\d]+", name))
+    return words <= _WORKING_WORDS or bool(_CODE.fullmatch(name) or _COUNTER.fullmatch(name))

@@ -1,5 +1,6 @@
 """The metadata modality: titles, by spelling and by meaning. Sharing a performer makes no cover."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -21,8 +22,11 @@ from coverfuse.features.scorers import Cosine, Strings, TfIdf, judged_by
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.models.hub import SENTENCE_MODEL
 
-NAME, TOKEN_RATIO, TFIDF = Feature("name", 4.0), Feature("token_ratio", 0.3), Feature("tfidf", 3.0)
-SBERT, TUNED_SBERT = Feature("sbert", 0.5), Feature("sbert", 2.0)
+NAME = Feature("name", 4.0)
+TOKEN_RATIO = Feature("token_ratio", 0.3)
+TFIDF = Feature("tfidf", 3.0)
+SBERT = Feature("sbert", 0.5)
+TUNED_SBERT = Feature("sbert", 2.0)
 PAIRS = Feature("pairs", 2.0, (-3.0, 0.7), "costly")
 _MOST_NOTES = 20  # sentences of a description, and keywords
 _OTHER_SCRIPT = regex.compile(r"[^\p{Latin}\P{L}]")
@@ -36,33 +40,35 @@ class Metadata(Modality):
     add_ons = ("pairs",)
 
     def models(self, collection: Collection) -> dict[str, Model]:
-        own, models = collection.settings.models, {}
+        tuned = collection.settings.models
+        models = {}
         if collection.has(*self.columns).any():
-            models["sbert"] = collection.find_model(own.get("titles", SENTENCE_MODEL))
-        if "pairs" in own:
-            models["pairs"] = collection.find_model(own["pairs"])
+            models["sbert"] = collection.find_model(tuned.get("titles", SENTENCE_MODEL))
+        if "pairs" in tuned:
+            models["pairs"] = collection.find_model(tuned["pairs"])
         return models
 
     def represent(self, collection: Collection) -> Representation:
-        text, models, statistics = collection.text, collection.settings.models, collection.statistics
-        songs = [
-            "" if no_title else title for title, no_title in zip(text("title"), _untitled(collection), strict=True)
-        ]
-        titles = [song or video for song, video in zip(songs, text("video_title"), strict=True)]
-        performers = list(map(performer_names, text("artist"), text("channel")))
-        parts = settle_performers(list(map(parts_of, titles, performers)), performers, statistics)
-        videos = [video if song else "" for song, video in zip(songs, text("video_title"), strict=True)]
-        others = zip(map(parts_of, videos, performers), map(_notes, text("description"), text("keywords")), strict=True)
-        everything = [[*own, *video, *notes] for own, (video, notes) in zip(parts, others, strict=True)]
-        names = [_song_name(own) for own in parts]
+        tuned = collection.settings.models
+        statistics = collection.statistics
+        titles, second_titles = _titles(collection)
+        performers = list(map(performer_names, collection.text("artist"), collection.text("channel")))
+        title_parts = settle_performers(list(map(parts_of, titles, performers)), performers, statistics)
+        second_parts = map(parts_of, second_titles, performers)
+        notes = map(_notes, collection.text("description"), collection.text("keywords"))
+        all_parts = [list(itertools.chain(*groups)) for groups in zip(title_parts, second_parts, notes, strict=True)]
+        song_names = list(map(_song_name, title_parts))
         # A fine-tuned model has learnt to read titles as they come. Ours knows other scripts better than romanised.
-        texts = [t if "titles" in models or _OTHER_SCRIPT.search(t) else n for t, n in zip(titles, names, strict=True)]
+        sentences = [
+            title if "titles" in tuned or _OTHER_SCRIPT.search(title) else song_name
+            for title, song_name in zip(titles, song_names, strict=True)
+        ]
         return {
-            **represent_parts(everything, statistics),
-            **(represent_records(collection) if "pairs" in models else {}),
-            "name": list(map(pack_text, names)),
-            "bag": tf_idf(list(map(_letter_counts, parts)), statistics, self.name),
-            "meaning": sentence_vectors(collection.resources, models.get("titles", SENTENCE_MODEL), texts),
+            **represent_parts(all_parts, statistics),
+            **(represent_records(collection) if "pairs" in tuned else {}),
+            "name": list(map(pack_text, song_names)),
+            "bag": tf_idf(list(map(_letter_counts, title_parts)), statistics, self.name),
+            "meaning": sentence_vectors(collection.resources, tuned.get("titles", SENTENCE_MODEL), sentences),
         }
 
     def upgrade(self, collection: Collection, version: int) -> Representation:
@@ -73,43 +79,61 @@ class Metadata(Modality):
         }
 
     def scorers(self, collection: Collection) -> list[Scorer]:
-        tracks, models = collection.arrays, collection.settings.models
+        tracks = collection.arrays
+        tuned = collection.settings.models
         scorers: list[Scorer] = [
             NameMatch(NAME, tracks),
             Strings(TOKEN_RATIO, list(map(unpack_text, tracks["name"])), fuzz.token_ratio, scale=0.01),
             TfIdf(TFIDF, tracks["bag"]),
         ]
-        meaning = Cosine(TUNED_SBERT if "titles" in models else SBERT, tracks["meaning"])
-        judged_by(scorers if "titles" in models else [*scorers, meaning], lengths(tracks["name"]))
+        meaning = Cosine(TUNED_SBERT if "titles" in tuned else SBERT, tracks["meaning"])
+        judged_by(scorers if "titles" in tuned else [*scorers, meaning], lengths(tracks["name"]))
         scorers.append(meaning)
-        if "pairs" in models:
-            model = collection.find_model(models["pairs"])
+        if "pairs" in tuned:
+            model = collection.find_model(tuned["pairs"])
             scorers.append(CrossEncoded(PAIRS, tracks, model, collection.settings.device))
         return scorers
 
 
+def _titles(collection: Collection) -> tuple[list[str], list[str]]:
+    """Return each track's main title, which is its song's or else its video's; and its video's, if it has both."""
+    titles = []
+    second_titles = []
+    cells = zip(collection.text("title"), collection.text("video_title"), _untitled(collection), strict=True)
+    for title, video_title, is_untitled in cells:
+        has_song_title = bool(title) and not is_untitled
+        titles.append(title if has_song_title else video_title)
+        second_titles.append(video_title if has_song_title else "")
+    return titles, second_titles
+
+
 def _untitled(collection: Collection) -> list[bool]:
-    """For each track, whether its title is no song's."""
-    found = zip(collection.text("title"), named_by_file(collection.tracks), strict=True)
-    return [is_placeholder(title) or (by_file and is_working_name(title)) for title, by_file in found]
+    """Return, for each track, whether its title is a placeholder, or a file's name that names no song."""
+    titles = zip(collection.text("title"), named_by_file(collection.tracks), strict=True)
+    return [is_placeholder(title) or (is_file_name and is_working_name(title)) for title, is_file_name in titles]
 
 
 def _song_name(parts: Sequence[Part]) -> str:
-    """The part or parts that are likeliest to name the song."""
-    least = min((part.performer for part in parts), default=0)
-    return " ".join(part.text for part in parts if part.performer == least and part.weight == 1)
+    """Join the part or parts that are likeliest to name the song."""
+    lowest_chance = min((part.performer for part in parts), default=0)
+    return " ".join(part.text for part in parts if part.performer == lowest_chance and part.weight == 1)
 
 
 def _notes(description: str, keywords: str) -> list[Part]:
-    pieces = regex.split(r"[,;|\n]", keywords)[:_MOST_NOTES] + regex.split(r"[\n.!?\"|·]", description)[:_MOST_NOTES]
-    return [Part(text[:300], 0.3, 0.7) for text in map(fold, filter(None, pieces)) if text]
+    """Make a part of each keyword and each sentence of a description. They weigh less than a title's."""
+    phrases = regex.split(r"[,;|\n]", keywords)[:_MOST_NOTES]
+    sentences = regex.split(r"[\n.!?\"|·]", description)[:_MOST_NOTES]
+    return [Part(text[:300], performer=0.3, weight=0.7) for text in map(fold, phrases + sentences) if text]
 
 
 def _letter_counts(parts: Sequence[Part]) -> np.ndarray:
-    """Runs of three and four letters, counting less in a part that may be a performer or an aside."""
+    """Make a bag of character 3-grams and 4-grams, which weigh less in a part that may be a performer or an aside."""
     weights: dict[str, float] = defaultdict(float)
     for part in parts:
         text = f" {part.text} "
-        for run in (text[start : start + n] for n in (3, 4) for start in range(len(text) - n + 1)):
-            weights[run] = max(weights[run], part.weight * (1 - 0.9 * part.performer))
+        part_weight = part.weight * (1 - 0.9 * part.performer)
+        for size in (3, 4):
+            for start in range(len(text) - size + 1):
+                ngram = text[start : start + size]
+                weights[ngram] = max(weights[ngram], part_weight)
     return bag_of(keys_of(weights), list(weights.values()))

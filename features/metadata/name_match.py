@@ -12,7 +12,7 @@ from coverfuse.features.metadata.titles import Part
 
 
 class NameMatch(Scorer):
-    """The best match between a part of one track's text and a part of the other's.
+    """Scores the best match between a part of one track's text and a part of the other's.
 
     Two parts match when they are spelt alike, or when one lies within the other and is rare enough for that
     to mean something. A match between two likely performers counts for little.
@@ -21,7 +21,8 @@ class NameMatch(Scorer):
     def __init__(self, feature: Feature, tracks: Representation):
         self.features = (feature,)
         facts, starts = join_ragged(tracks["part_facts"])
-        self.starts, self.counts = starts[:-1], np.diff(starts)
+        self.starts = starts[:-1]  # of each track's parts
+        self.counts = np.diff(starts)
         self.present = self.counts > 0
         self.performer, self.weight, self.rarity = facts.reshape(-1, 3).T
         texts = [text for track in tracks["parts"] for text in unpack_text(track).split("\n")[:-1]]
@@ -29,43 +30,58 @@ class NameMatch(Scorer):
         self.lengths = np.array([len(text) for text in texts])
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        sizes = self.counts[queries] * self.counts[candidates]
-        firsts = np.cumsum(sizes) - sizes
-        pair = np.repeat(np.arange(len(queries)), sizes)
-        ours, theirs = np.divmod(np.arange(len(pair)) - firsts[pair], self.counts[candidates][pair])
-        ours, theirs = ours + self.starts[queries][pair], theirs + self.starts[candidates][pair]
-        return np.maximum.reduceat(self._match(ours, theirs), firsts)[:, None]
+        # Every part of a query meets every part of its candidate. Those combinations lie end to end, pair by pair.
+        combinations = self.counts[queries] * self.counts[candidates]
+        pair_starts = np.cumsum(combinations) - combinations
+        pairs = np.repeat(np.arange(len(queries)), combinations)
+        within_pair = np.arange(len(pairs)) - pair_starts[pairs]
+        query_parts, candidate_parts = np.divmod(within_pair, self.counts[candidates][pairs])
+        scores = self._match(
+            query_parts + self.starts[queries][pairs], candidate_parts + self.starts[candidates][pairs]
+        )
+        return np.maximum.reduceat(scores, pair_starts)[:, None]
 
-    def _match(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        alike = process.cpdist(self.texts[ours], self.texts[theirs], scorer=fuzz.ratio) / 100
-        within = process.cpdist(self.texts[ours], self.texts[theirs], scorer=fuzz.partial_ratio, score_cutoff=85) / 100
-        shorter = np.where(self.lengths[ours] <= self.lengths[theirs], ours, theirs)
-        within = 0.9 * within**3 * self.rarity[shorter] * (self.lengths[ours] != self.lengths[theirs])
+    def _match(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Score pairs of parts, given by their numbers, from 0 to 1."""
+        texts = self.texts[first], self.texts[second]
+        similarity = process.cpdist(*texts, scorer=fuzz.ratio) / 100
+        containment = process.cpdist(*texts, scorer=fuzz.partial_ratio, score_cutoff=85) / 100
+        shorter = np.where(self.lengths[first] <= self.lengths[second], first, second)
+        containment = 0.9 * containment**3 * self.rarity[shorter] * (self.lengths[first] != self.lengths[second])
         # One of the two must be a title: descriptions share their boilerplate.
-        weight = np.minimum(self.weight[ours], self.weight[theirs])
-        weight *= np.maximum(self.weight[ours], self.weight[theirs]) >= 0.8
-        return np.maximum(alike**4, within) * weight * (1 - self.performer[ours] * self.performer[theirs]) ** 2
+        weight = np.minimum(self.weight[first], self.weight[second])
+        weight *= np.maximum(self.weight[first], self.weight[second]) >= 0.8
+        both_performers = self.performer[first] * self.performer[second]
+        return np.maximum(similarity**4, containment) * weight * (1 - both_performers) ** 2
 
 
 def represent_parts(tracks: Sequence[Sequence[Part]], statistics: Statistics) -> Representation:
-    """Each track's parts, a line each, and for each part its chance of being a performer, weight and rarity."""
+    """Pack each track's parts as text, a line each, and as (parts, 3): chance of being a performer, weight, rarity."""
     parts = [part for track in tracks for part in track]
-
-    def names(rows: list[int]) -> set[str]:
-        return {part.text for row in rows for part in tracks[row]}
-
-    (count,) = statistics.get("names", lambda rows: np.array([len(names(rows))]))
-    names_with = statistics.get(
-        "names.words", lambda rows: bag_of(keys_of(word for name in names(rows) for word in set(name.split())))
-    )
-    # Rarity runs from 0, for a short name or one of common words, to 1 for one that does not occur by chance.
-    words = [word for part in parts for word in part.text.split()]
-    shares = (look_up(names_with, keys_of(words)) + 1) / (count + 200)
-    surprises = np.minimum([len(word) for word in words], 7) * np.minimum(1, np.log(shares) / np.log(0.002))
-    owners = np.repeat(np.arange(len(parts)), [len(part.text.split()) for part in parts] or 0)
-    rarity = ((np.bincount(owners, surprises, len(parts)) - 4) / 8).clip(0, 1)
-    facts = np.column_stack([[part.performer for part in parts], [part.weight for part in parts], rarity])
+    chances = [part.performer for part in parts]
+    weights = [part.weight for part in parts]
+    facts = np.column_stack([chances, weights, _rarities(tracks, statistics)]).astype(np.float32)
+    track_ends = np.cumsum([len(track) for track in tracks])
     return {
         "parts": [pack_text("".join(f"{part.text}\n" for part in track)) for track in tracks],
-        "part_facts": list(np.split(facts.astype(np.float32), np.cumsum([len(track) for track in tracks])[:-1])),
+        "part_facts": list(np.split(facts, track_ends[:-1])),
     }
+
+
+def _rarities(tracks: Sequence[Sequence[Part]], statistics: Statistics) -> np.ndarray:
+    """Rate every part from 0, for a short name or one of common words, to 1 for one that does not occur by chance."""
+
+    def distinct_names(rows: list[int]) -> set[str]:
+        return {part.text for row in rows for part in tracks[row]}
+
+    def count_words(rows: list[int]) -> np.ndarray:
+        return bag_of(keys_of(word for name in distinct_names(rows) for word in set(name.split())))
+
+    (name_count,) = statistics.get("names", lambda rows: np.array([len(distinct_names(rows))]))
+    word_counts = statistics.get("names.words", count_words)
+    words_by_part = [part.text.split() for track in tracks for part in track]
+    words = [word for part_words in words_by_part for word in part_words]
+    frequencies = (look_up(word_counts, keys_of(words)) + 1) / (name_count + 200)
+    surprises = np.minimum([len(word) for word in words], 7) * np.minimum(1, np.log(frequencies) / np.log(0.002))
+    part_of_word = np.repeat(np.arange(len(words_by_part)), list(map(len, words_by_part)) or 0)
+    return ((np.bincount(part_of_word, surprises, len(words_by_part)) - 4) / 8).clip(0, 1)

@@ -51,70 +51,86 @@ class Part:
 
 
 def fold(text: str) -> str:
-    """Lower-case ASCII words, so that accents, case, punctuation and script hide no match."""
-    text = regex.sub(r"[\p{So}'’`]", "", unicodedata.normalize("NFKC", text).casefold()).replace("&", " and ")
-    return " ".join(regex.findall(r"[a-z0-9]+", regex.sub("['`]", "", anyascii(text).lower())))
+    """Reduce text to lower-case ASCII words, so that accents, case, punctuation and script hide no match."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = regex.sub(r"[\p{So}'’`]", "", text).replace("&", " and ")
+    romanised = regex.sub("['`]", "", anyascii(text).lower())
+    return " ".join(regex.findall(r"[a-z0-9]+", romanised))
 
 
 def is_placeholder(title: str) -> bool:
-    """Whether a ripper or recorder made it up, as "Track 04": two of those are no evidence of a cover."""
+    """Return whether a ripper or recorder made a title up, as "Track 04". Two of those are no evidence of a cover."""
     return len(title) < 30 and bool(_PLACEHOLDER.fullmatch(fold(title)))
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def parts_of(title: str, performers: frozenset[str] = frozenset()) -> tuple[Part, ...]:
-    """The parts of a song's or a video's title, less the noise and the given (folded) performers' names."""
+    """Split a song's or a video's title into parts, without the noise and the given (folded) performers' names."""
     title = unicodedata.normalize("NFKC", title)
-    plain = regex.sub(r"\s*\0\s*", " ", _QUOTED.sub(r' "\1" ', _BRACKETS.sub("\0", title)))
+    parts = _main_parts(title, performers)
+    for part in list(parts):
+        song_by_performer = _BY.match(part.text)
+        if song_by_performer:
+            parts.append(Part(song_by_performer[1], part.performer, weight=0.9))
+    for aside in map(fold, _BRACKETS.findall(title)):
+        if not _is_noise(aside) and not _ASIDE.search(aside) and aside.removeprefix("the ") not in performers:
+            parts.append(Part(aside, performer=0.7, weight=0.8))
+    if not parts and fold(title):
+        parts = [Part(fold(title))]
+    return tuple(parts[:_MOST_PARTS])
+
+
+def _main_parts(title: str, performers: frozenset[str]) -> list[Part]:
+    """Split what is outside a title's brackets at its separators, and guess which piece names the performer."""
+    plain = _QUOTED.sub(r' "\1" ', _BRACKETS.sub("\0", title))
+    plain = regex.sub(r"\s*\0\s*", " ", plain)  # one space, since two would be a separator
     pieces = [fold(_GUESTS.sub("", piece)) for piece in _SEPARATOR.split(plain)]
     credited = {_denoise(piece) for piece in pieces if piece.endswith(" cover") and len(pieces) > 1}
     pieces = [piece for piece in map(_denoise, pieces) if piece]
-    named = [piece for piece in pieces if not _is_noise(piece) and not _CREDIT.match(piece)] or pieces[:1]
-    unknown = [piece for piece in named if piece.removeprefix("the ") not in performers]
-    if len(unknown) < len(named) or len(named) < 2:  # the performer is known, or none is named
-        parts = [Part(_without(piece, performers)) for piece in unknown or named[-1:]]
-    else:
-        # "Performer - song" is the custom, except among those who upload covers.
-        first = -0.5 if regex.search(r"(?i)\bcover\b", title) else 1.5
-        odds = [
-            first * (n == 0) + 0.7 * (n > 1) + (piece in credited) + _wording(piece) for n, piece in enumerate(named)
-        ]
-        parts = [Part(piece, chance) for piece, chance in zip(named, performer_chances(odds), strict=True)]
-    parts += [Part(by[1], part.performer, 0.9) for part in parts if (by := _BY.match(part.text))]
-    asides = [fold(aside) for aside in _BRACKETS.findall(title)]
-    asides = [aside for aside in asides if not _is_noise(aside) and not _ASIDE.search(aside)]
-    parts += [Part(aside, 0.7, 0.8) for aside in asides if aside.removeprefix("the ") not in performers]
-    return tuple(parts[:_MOST_PARTS]) or ((Part(fold(title)),) if fold(title) else ())
+    names = [piece for piece in pieces if not _is_noise(piece) and not _CREDIT.match(piece)] or pieces[:1]
+    other_names = [name for name in names if name.removeprefix("the ") not in performers]
+    if len(other_names) < len(names) or len(names) < 2:  # the performer is known, or none is named
+        return [Part(_without_performer(name, performers)) for name in other_names or names[-1:]]
+    # "Performer - song" is the custom, except among those who upload covers.
+    first_log_odds = -0.5 if regex.search(r"(?i)\bcover\b", title) else 1.5
+    log_odds = [
+        first_log_odds * (place == 0) + 0.7 * (place > 1) + (name in credited) + _log_odds_by_wording(name)
+        for place, name in enumerate(names)
+    ]
+    return [Part(name, chance) for name, chance in zip(names, performer_chances(log_odds), strict=True)]
 
 
 def performer_chances(log_odds: Sequence[float]) -> list[float]:
-    """For each of a title's parts the chance that it is not the song, given that just one of them is."""
-    songs = [math.exp(-odds) for odds in log_odds]
-    return [min(max(1 - song / sum(songs), 0.02), 0.98) for song in songs]
+    """Convert parts' log odds of naming a performer to chances, given that just one of them names the song."""
+    song_odds = [math.exp(-odds) for odds in log_odds]
+    return [min(max(1 - odds / sum(song_odds), 0.02), 0.98) for odds in song_odds]
 
 
-def _wording(piece: str) -> float:
-    """The log odds, from its words alone, that a piece names a performer and not a song."""
+def _log_odds_by_wording(piece: str) -> float:
+    """Return the log odds, from its words alone, that a piece names a performer and not a song."""
     words = set(piece.split())
-    return 2.0 * bool(words & _BAND_WORDS or " and the " in piece) - 1.2 * min(2, len(words & _SONG_WORDS))
+    is_like_a_band = bool(words & _BAND_WORDS) or " and the " in piece
+    return 2.0 * is_like_a_band - 1.2 * min(2, len(words & _SONG_WORDS))
 
 
 def performer_names(*names: str) -> frozenset[str]:
-    """An artist or a channel, in the form that ``parts_of`` takes."""
+    """Fold the names of an artist or a channel to the form that ``parts_of`` takes."""
     folded = (regex.sub(r"^the | ?(?:vevo|topic|official)$", "", fold(name)) for name in names)
     return frozenset(name for name in folded if name)
 
 
 def _denoise(piece: str) -> str:
+    """Fold a piece, and remove phrases such as "official video"."""
     return " ".join(_NOISE_PHRASE.sub(" ", fold(piece)).split())
 
 
 def _is_noise(piece: str) -> bool:
+    """Return whether a piece has only years, small numbers and words that describe an upload."""
     return all(word in _NOISE or regex.fullmatch(r"(?:19|20)\d\d|\d\d?", word) for word in piece.split())
 
 
-def _without(piece: str, performers: frozenset[str]) -> str:
-    """The piece less a performer's full name at its start or end, as in "Hurt by Johnny Cash"."""
+def _without_performer(piece: str, performers: frozenset[str]) -> str:
+    """Remove a performer's full name from a piece's start or end, as in "Hurt by Johnny Cash"."""
     for name in sorted(performers):
         if " " in name:
             piece = piece.removeprefix(f"{name} ").removesuffix(f" by {name}").removesuffix(f" {name}")

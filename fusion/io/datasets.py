@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError, first_line
-from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_folder
+from coverfuse.io.audio_folders import read_audio_folder
 from coverfuse.io.documents import read_json
 from coverfuse.io.folders import files_below
+from coverfuse.io.media_files import AUDIO_ENDINGS
 from coverfuse.io.subsets import are_originals, take_subset
 from coverfuse.io.tables import as_text, read_table
 from coverfuse.io.text import ending, opening_lines, read_lines, read_text

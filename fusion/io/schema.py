@@ -7,7 +7,13 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class TrackColumn:
-    """``content`` is what a modality may work from. ``longest`` limits text, in characters."""
+    """A column of the tracks table.
+
+    Attributes:
+        aliases: Other names under which a user's table may have it.
+        content: Whether it is part of what modalities compare, unlike an id or a label.
+        longest: The limit on its text, in characters.
+    """
 
     name: str
     kind: Literal["text", "file", "number", "flag"] = "text"
@@ -27,6 +33,8 @@ TRACK_COLUMNS = (
     TrackColumn("role"),
     TrackColumn("audio", "file", aliases=("path", "file", "audio_path"), content=True),
     TrackColumn("audio_rate", "number"),
+    TrackColumn("audio_start", "number", content=True),
+    TrackColumn("audio_end", "number", content=True),
     TrackColumn("chroma", "file", content=True),
     TrackColumn("chroma_rate", "number"),
     TrackColumn("lyrics", content=True, longest=100_000),

@@ -1,7 +1,6 @@
 """The tracks table, from a table, audio files or waveforms, a known data set or an index."""
 
 import logging
-import os
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
@@ -11,19 +10,26 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError, some
+from coverfuse.features.metadata.file_names import as_printable
+from coverfuse.features.spans import SPAN_COLUMNS
 from coverfuse.io import datasets
-from coverfuse.io.audio_folders import AUDIO_ENDINGS, read_audio_files, read_audio_folder
-from coverfuse.io.folders import as_it_is_spelt
+from coverfuse.io.audio_folders import read_audio_files, read_audio_folder
+from coverfuse.io.folders import find_file
 from coverfuse.io.index_folder import is_index, read_index
+from coverfuse.io.lyrics import read_lyrics
+from coverfuse.io.media_files import AUDIO_ENDINGS, CUE_ENDING
+from coverfuse.io.playlists import PLAYLIST_ENDINGS
 from coverfuse.io.schema import CONTENT, FILES, TRACK_COLUMNS
 from coverfuse.io.subsets import take_subset
 from coverfuse.io.tables import Columns, Source, Table, as_path, as_text, given_columns, read_table
+from coverfuse.io.times import read_seconds
 from coverfuse.models.folders import user_path
 
 MOST_TRACKS = 5_000_000
 _ALIASES = {column.name: column.aliases for column in TRACK_COLUMNS}
 _KNOWN = {"ver_id", *_ALIASES, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 _ROLES = {"query": "query", "original": "query", "candidate": "candidate", "cover": "candidate", "both": None}
+_MEDIA_ENDINGS = {*AUDIO_ENDINGS, CUE_ENDING, *PLAYLIST_ENDINGS}  # of the files that are not read as tables
 log = logging.getLogger(__name__)
 
 
@@ -31,8 +37,9 @@ def load_tracks(source: Source, *, subset: str | None = None, columns: Columns |
     """Read and check a table of tracks. Every function that takes tracks does this itself.
 
     Args:
-        source: A DataFrame or a table file; an audio file, a folder or a list of them; a waveform as
-            ``(samples, rate)``, a list of those or a dict by id; a known data set's folder; or an index.
+        source: A DataFrame or a table file; an audio file, a cue sheet, a playlist, a folder or a list of
+            files; a waveform as ``(samples, rate)``, a list of those or a dict by id; a known data set's folder; or an
+            index.
         subset: A protocol, such as "lists" or "vocal".
         columns: Which column has which role, where its name is not a usual one, such as ``{"id": "msd_id"}``.
 
@@ -46,23 +53,27 @@ def load_tracks(source: Source, *, subset: str | None = None, columns: Columns |
 
 
 def read_source(source: Source, *, subset: str | None = None, columns: Columns | None, strict: bool) -> pd.DataFrame:
-    """``load_tracks``. Unless ``strict``, the ``columns`` may be meant for another of the command's tables."""
-    path, given = as_path(source), given_columns(columns, _ALIASES)
+    """Do what ``load_tracks`` does. Unless ``strict``, the ``columns`` may be meant for a command's other table."""
+    path = as_path(source)
+    given = given_columns(columns, _ALIASES)
     known = _KNOWN.union(*given.values())
     table, is_users = _read(path, known) if path else (read_table(_in_memory(source), known), True)
+    folder = _folder_of(path.absolute()) if path else Path.cwd()
     if is_users:
         table = _name_roles(table, given, strict=strict)
-    folder = Path.cwd() if not path else path.absolute() if path.is_dir() else path.absolute().parent
+        table = _with_words(table, folder)
     tracks = _check(table.rename_known(_ALIASES), folder)
     if "dataset" in tracks and "work" in tracks and not is_index(path):
         tracks["work"] = _works_apart(tracks)
     if path and "dataset" not in tracks:  # work ids mean something only within a data set
-        tracks["dataset"] = (path.resolve() if path.is_dir() else path.resolve().parent).name
-    return (take_subset(tracks, subset) if subset else tracks).reset_index(drop=True)
+        tracks["dataset"] = as_printable(_folder_of(path.resolve()).name)
+    if subset:
+        tracks = take_subset(tracks, subset)
+    return tracks.reset_index(drop=True)
 
 
 def read_ids(source: Source, columns: Columns | None) -> pd.Series:
-    """The ``id`` column of a table, or a list of ids."""
+    """Read the ``id`` column of a table, or a list of ids."""
     source = {"id": list(source)} if isinstance(source, list | tuple | set | pd.Series) else source
     given = given_columns(columns, ["id"])
     table = read_table(source, _KNOWN.union(*given.values())).name_roles(given, strict=False).rename_known(_ALIASES)
@@ -71,55 +82,81 @@ def read_ids(source: Source, columns: Columns | None) -> pd.Series:
 
 
 def has_own_ids(source: Source | None) -> bool:
-    """Whether the tracks' ids were chosen for them, and are not just their files' names or their places in a list."""
-    if not (path := as_path(source)):
-        return isinstance(source, pd.DataFrame | Mapping) or (
-            isinstance(source, list) and isinstance(source[0], Mapping)
-        )
-    return (
-        is_index(path) or (path / "tracks.csv").exists() or not (path.is_dir() or path.suffix.lower() in AUDIO_ENDINGS)
-    )
+    """Return whether the user chose the tracks' ids, which are otherwise their files' names or places in a list."""
+    path = as_path(source)
+    if not path:
+        is_list_of_rows = isinstance(source, list) and isinstance(source[0], Mapping)
+        return is_list_of_rows or isinstance(source, pd.DataFrame | Mapping)
+    if path.is_dir():
+        return is_index(path) or (path / "tracks.csv").exists()
+    return path.suffix.lower() not in _MEDIA_ENDINGS
+
+
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
 
 
 def _read(path: Path, known: set[str]) -> tuple[Table, bool]:
-    """The table, and whether its columns are the user's."""
+    """Read a file or folder. Return the table, and whether the user wrote it."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_index(path):
-        found = read_index(path).segments.tracks().filter(regex="^[^@]")
+        tracks = read_index(path).segments.tracks().filter(regex="^[^@]")
     elif path.is_dir():
-        found = datasets.read_folder(path)
-        if found is None and (path / "tracks.csv").exists():
+        tracks = datasets.read_folder(path)
+        if tracks is None and (path / "tracks.csv").exists():
             return read_table(path / "tracks.csv", known), True
-        found = read_audio_folder(path) if found is None else found
-    elif path.suffix.lower() in AUDIO_ENDINGS:
-        found = read_audio_files([path], path.parent)
-    elif (found := datasets.read_file(path)) is None:
-        return read_table(path, known), True
-    return Table(read_table(found, _KNOWN).cells, str(path)), False
+        if tracks is None:
+            tracks = read_audio_folder(path)
+    elif path.suffix.lower() in _MEDIA_ENDINGS:
+        tracks = read_audio_files([path])
+    else:
+        tracks = datasets.read_file(path)
+        if tracks is None:
+            return read_table(path, known), True
+    return Table(read_table(tracks, _KNOWN).cells, str(path)), False
 
 
 def _name_roles(table: Table, given: dict[str, list[str]], *, strict: bool) -> Table:
-    shared = {role: given.pop(role) for role in ("work", "dataset") if role in given}  # lists of pairs have them too
-    if strict and (absent := [names for names in shared.values() if not any(name in table for name in names)]):
+    """Give a user's columns our names: first as ``given`` by ``--column``, and then by their usual aliases."""
+    optional = {role: given.pop(role) for role in ("work", "dataset") if role in given}  # may be a pair table's
+    absent = [names for names in optional.values() if not any(name in table for name in names)]
+    if strict and absent:
         log.warning("%s has no column %s, so --column does not apply to it", table.source, some(absent[0]))
-    table.name_roles(given, strict=strict)
-    table = table.name_roles(given | shared, strict=False)
+    table.name_roles(given, strict=strict)  # only to refuse a column that is not there
+    table = table.name_roles(given | optional, strict=False)
     table = table.with_cells(datasets.complete_shs100k(table.cells)).rename_known(_ALIASES)
-    for name in (c.name for c in TRACK_COLUMNS if c.is_one_line and c.name in table and table[c.name].dtype == "str"):
-        holds_a_row = table[name].str.contains(f"[\r\n].*[{table.separator}]")
-        table.refuse(holds_a_row, "runs over several lines: is a quote left open?", name)
+    for column in TRACK_COLUMNS:
+        if column.is_one_line and column.name in table and table[column.name].dtype == "str":
+            holds_a_row = table[column.name].str.contains(f"[\r\n].*[{table.separator}]")
+            table.refuse(holds_a_row, "runs over several lines: is a quote left open?", column.name)
     return table
 
 
+def _with_words(table: Table, folder: Path) -> Table:
+    """Replace each ``lyrics`` cell that holds timed text, or the path of a file of lyrics, with the words."""
+    if "lyrics" not in table:
+        return table
+    cells = _column_as_text(table["lyrics"])
+    words = {}
+    for row, cell in cells.dropna().drop_duplicates().items():
+        try:
+            words[cell] = read_lyrics(cell, folder)
+        except InputError as error:
+            raise InputError(f"{table.source}, row {row}: lyrics: {error}") from error
+    if all(cell == text for cell, text in words.items()):
+        return table
+    return table.assign(lyrics=cells.map(words))
+
+
 def _works_apart(tracks: pd.DataFrame) -> pd.Series:
-    """A work's id that several data sets use becomes ``dataset/work``."""
+    """Return the works, with each id that several data sets use rewritten as ``dataset/work``."""
     shared = tracks.groupby("work")["dataset"].transform("nunique") > 1
     return tracks["work"].mask(shared & tracks["dataset"].notna(), tracks["dataset"] + "/" + tracks["work"])
 
 
 def _in_memory(source: Any) -> Any:
-    """A table of recordings that were given one by one. Anything else is left to be read as a table."""
+    """Make a table of recordings that were given one by one. Return anything else, to be read as a table."""
     if isinstance(source, pd.DataFrame):
         return source
     if isinstance(source, np.ndarray) and source.dtype.kind in "fiu":
@@ -130,31 +167,34 @@ def _in_memory(source: Any) -> Any:
         items = [source] if _is_waveform(source) else list(source)
         if items and all(map(as_path, items)):
             files = list(dict.fromkeys(user_path(item).absolute() for item in items))
-            return read_audio_files(files, Path(os.path.commonpath([file.parent for file in files])), works=False)
-        recordings, source = dict(enumerate(items, 1)), items
+            return read_audio_files(files)
+        recordings = dict(enumerate(items, 1))
+        source = items  # it may have been an iterator
     if all(as_path(item) or _is_waveform(item) for item in recordings.values()):
         return pd.DataFrame(list(recordings.items()), columns=["id", "audio"])
     return source
 
 
 def _is_waveform(value: object) -> bool:
-    """Whether it is samples and their rate, in either order: librosa returns one, and SciPy the other."""
+    """Return whether it is samples and their rate, in either order: librosa returns one, and SciPy the other."""
     return isinstance(value, tuple) and sorted(isinstance(part, Real) for part in value) == [False, True]
 
 
 def _check(table: Table, folder: Path) -> pd.DataFrame:
+    """Check every known column and convert it to its type. Paths are relative to ``folder``."""
     if len(table.cells) > MOST_TRACKS:
         raise InputError(f"{table.source}: more than the limit of {MOST_TRACKS:,} tracks")
     table = _check_ids(_check_text(table))
     for column in table.cells.columns.intersection(FILES):
         sources = [_file_or_array(value, folder) for value in table[column]]
         table = table.assign(**{column: pd.Series(sources, table.cells.index, object)})
+    table = _check_spans(table)
     if "audio" in table:
         table = _convert_waveforms(table)
     if "chroma" in table and table["chroma"].notna().any():
         table = table.assign(chroma_rate=table.numbers("chroma_rate") if "chroma_rate" in table else np.nan)
-        unknown = table["chroma"].notna() & ~table["chroma_rate"].between(0.1, 1000)
-        table.refuse(unknown, "chroma needs a chroma_rate: its frames a second, from 0.1 to 1000")
+        lacks_rate = table["chroma"].notna() & ~table["chroma_rate"].between(0.1, 1000)
+        table.refuse(lacks_rate, "chroma needs a chroma_rate: its frames a second, from 0.1 to 1000")
     if "instrumental" in table:
         table = table.assign(instrumental=table.flags("instrumental"))
     if "language" in table:
@@ -169,55 +209,83 @@ def _check(table: Table, folder: Path) -> pd.DataFrame:
 
 
 def _check_text(table: Table) -> Table:
-    for column in (column for column in TRACK_COLUMNS if column.kind == "text" and column.name in table):
-        cells = table[column.name]
-        text = as_text(cells.map(_joined) if cells.dtype == object else cells)
-        too_long = text.str.len() > column.longest
-        table.refuse(too_long, f"{column.name} is longer than the limit of {column.longest:,} characters")
-        table = table.assign(**{column.name: text})
+    """Convert the text columns to trimmed text, and refuse a cell that is over its limit."""
+    for column in TRACK_COLUMNS:
+        if column.kind == "text" and column.name in table:
+            text = _column_as_text(table[column.name])
+            too_long = text.str.len() > column.longest
+            table.refuse(too_long, f"{column.name} is longer than the limit of {column.longest:,} characters")
+            table = table.assign(**{column.name: text})
     return table
 
 
 def _check_ids(table: Table) -> Table:
+    """Refuse missing and repeated ids. A last row called "Total" is a spreadsheet's, and is dropped."""
     table.require("id", advice="; name it with --column id=NAME")
-    total = (table["id"].str.lower() == "total") & table.cells.filter(CONTENT).isna().all(axis=1)
-    total.iloc[:-1] = False  # it is a spreadsheet's last row
-    table = table.with_cells(table.cells[~total])
+    is_total = (table["id"].str.lower() == "total") & table.cells.filter(CONTENT).isna().all(axis=1)
+    is_total.iloc[:-1] = False
+    table = table.with_cells(table.cells[~is_total])
     table.refuse(table["id"].duplicated(), "is there twice", "id")
     return table
 
 
+def _check_spans(table: Table) -> Table:
+    """Convert ``audio_start`` and ``audio_end`` to seconds, and refuse a span that holds no time."""
+    columns = [column for column in SPAN_COLUMNS if column in table]
+    for column in columns:
+        seconds = read_seconds(table, column, separator=table.separator)
+        table.refuse((seconds < 0) | np.isinf(seconds), "is not a time in the file", column)
+        table = table.assign(**{column: seconds})
+    if "audio_end" in table:
+        starts = table["audio_start"].fillna(0) if "audio_start" in table else 0
+        table.refuse(table["audio_end"] <= starts, "is not after audio_start", "audio_end")
+    return table
+
+
 def _convert_waveforms(table: Table) -> Table:
-    """Waveforms become mono at the rate that every modality hears."""
+    """Convert each waveform to mono at the rate that every modality hears, and cut it to its span."""
     audio = table["audio"].to_numpy(object, copy=True)
-    rows = [row for row, cell in enumerate(audio) if isinstance(cell, tuple | np.ndarray)]
-    if not rows:
+    is_waveform = np.array([isinstance(cell, tuple | np.ndarray) for cell in audio], bool)
+    if not is_waveform.any():
         return table
     from coverfuse.features.decoding import RATE, from_waveform
 
     rates = table.numbers("audio_rate").to_numpy(copy=True) if "audio_rate" in table else np.full(len(audio), np.nan)
-    for row in rows:
-        given = audio[row] if isinstance(audio[row], tuple) else (audio[row], rates[row])
-        samples, rate = sorted(given, key=lambda part: isinstance(part, Real))
+    spans = table.cells.reindex(columns=list(SPAN_COLUMNS)).to_numpy(float)
+    for row in np.flatnonzero(is_waveform):
+        waveform = audio[row] if isinstance(audio[row], tuple) else (audio[row], rates[row])
+        samples, rate = sorted(waveform, key=lambda part: isinstance(part, Real))
+        first, last = (None if np.isnan(seconds) else round(seconds * RATE) for seconds in spans[row])
         try:
-            audio[row], rates[row] = from_waveform(samples, rate), RATE
+            audio[row] = from_waveform(samples, rate)[first:last]
         except InputError as error:
             advice = "; give (samples, rate), or an audio_rate column" if np.isnan(rate) else ""
             raise InputError(f"track {table['id'].iloc[row]!r}: {error}{advice}") from error
-    return table.assign(audio=pd.Series(audio, table.cells.index, object), audio_rate=rates)
+        if not len(audio[row]):
+            raise InputError(f"track {table['id'].iloc[row]!r}: its waveform ends before audio_start")
+        rates[row] = RATE
+    remaining_spans = {column: table[column].mask(is_waveform) for column in SPAN_COLUMNS if column in table}
+    return table.assign(audio=pd.Series(audio, table.cells.index, object), audio_rate=rates, **remaining_spans)
+
+
+def _column_as_text(cells: pd.Series) -> pd.Series:
+    return as_text(cells.map(_joined) if cells.dtype == object else cells)
 
 
 def _joined(value: object) -> object:
-    """A list of phones or keywords, as Parquet and Python can hold, as text."""
+    """Join a list of phones or keywords, as Parquet and Python can hold, into text."""
     return ", ".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
 
 
 def _file_or_array(value: Any, folder: Path) -> Any:
+    """Convert a cell of ``audio`` or ``chroma`` to an absolute path, an array or a waveform; None if it is empty."""
     if _is_waveform(value):
         return value
     if isinstance(value, np.ndarray | list):
-        nested = isinstance(value, list) or value.dtype == object
-        return None if not len(value) else np.array(list(value)) if nested else value
+        if not len(value):
+            return None
+        is_nested = isinstance(value, list) or value.dtype == object
+        return np.array(list(value)) if is_nested else value
     if pd.isna(value) or not str(value).strip():
         return None
-    return str(as_it_is_spelt(folder / user_path(str(value).strip().replace("\\", "/"))))
+    return str(find_file(str(value).strip(), folder))
