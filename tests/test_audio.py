@@ -26,6 +26,8 @@ def encode(path, codec, rate, channels, tags=None, hertz=440):
         container.metadata.update(tags or {})
         layout = {1: "mono", 2: "stereo", 6: "5.1"}[channels]
         stream = container.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
+        if codec == "libmp3lame":  # at higher rates, FFmpeg's buffer is too small for LAME's last frames of a pure tone
+            stream.codec_context.bit_rate = 64_000
         frame = av.AudioFrame.from_ndarray(np.tile(tone(hertz, rate=rate), (channels, 1)), "fltp", layout)
         frame.sample_rate = rate
         container.mux([*stream.encode(frame), *stream.encode(None)])

@@ -335,7 +335,7 @@ def test_spans_in_a_table(album):
 
 
 def test_an_albums_tracks_score_as_separate_files_do_and_are_stored_apart(tmp_path):
-    songs = [perform(song, 0, sung=False)[: 20 * RATE] for song in SONGS[:2]]
+    songs = [np.resize(perform(song, 0, sung=False), 20 * RATE) for song in SONGS[:2]]
     save(tmp_path / "joined/album.flac", np.concatenate(songs))
     (tmp_path / "joined/album.cue").write_text(
         "FILE album.wav WAVE\nTRACK 01 AUDIO\nINDEX 01 00:00:00\nTRACK 02 AUDIO\nINDEX 01 00:20:00\n"
