@@ -98,6 +98,12 @@ def test_a_cell_or_its_file_gives_the_words(tmp_path, name):
     assert load_tracks(tmp_path)["lyrics"].fillna("").tolist() == [WORDS, WORDS, WORDS, ""]
 
 
+@pytest.mark.parametrize("newline", ["\r", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize("name", ["a.vtt", "a.srt", "a.lrc", "a.ass"])
+def test_line_ends_and_kinds_of_space_make_no_difference(name, newline):
+    assert lyrics_of(FORMATS[name].replace("\n", newline).replace("river runs", "river\xa0runs")) == WORDS
+
+
 def test_subtitles_that_lost_their_line_breaks():
     assert lyrics_of(" ".join(SRT.split())).split() == WORDS.split()
 

@@ -320,6 +320,7 @@ def test_a_mistake_in_a_sheet_is_named(album, old, new, message):
 def test_spans_in_a_table(album):
     (album / "t.csv").write_text(
         "id,audio,audio_start,audio_end\na,Evenings.flac,,3\nb,Evenings.flac,0:03.5,0:00:06\nc,Evenings.flac,6.2,\n"
+        "Total,,9.7,9\n"
     )
     tracks = load_tracks(album / "t.csv")
     assert cells(tracks, "audio_start", "audio_end") == [["", 3], [3.5, 6], [6.2, ""]]

@@ -32,7 +32,7 @@ _CUE_TIMING = re.compile(
     re.MULTILINE,
 )
 _ANY_CUE_TIMING = re.compile(rf"\d *--> *{_TIME}|^\d:\d\d:\d\d\.\d+,{_TIME}$", re.MULTILINE)
-_VTT_BLOCK = re.compile(r"^(?:NOTE|STYLE|REGION)\b.*(?:\n.+)*", re.MULTILINE)
+_VTT_BLOCK = re.compile(r"(?<=\n\n)(?:NOTE|STYLE|REGION)\b.*(?:\n(?!.*-->).+)*")
 _WORD_TIME = re.compile(rf"<{_TIME}>")
 
 
@@ -71,11 +71,11 @@ def _words_in(text: str) -> str:
         return text
     if sum(map(len, lines)) > _LARGEST_FILE:  # LRC can repeat a line any number of times
         raise InputError(f"the words are longer than the limit of {_LARGEST_FILE >> 20} MB")
-    return "\n".join(line for line in lines if line)
+    return "\n".join(" ".join(line.split()) for line in lines if line)
 
 
 def _with_plain_newlines(text: str) -> str:
-    return re.sub(r"\r+\n?", "\n", text)
+    return re.sub(r"\r\r?\n|\r", "\n", text)
 
 
 def _cue_lines(content: str) -> list[str]:

@@ -222,7 +222,8 @@ def _check_text(table: Table) -> Table:
 def _check_ids(table: Table) -> Table:
     """Refuse missing and repeated ids. A last row called "Total" is a spreadsheet's, and is dropped."""
     table.require("id", advice="; name it with --column id=NAME")
-    is_total = (table["id"].str.lower() == "total") & table.cells.filter(CONTENT).isna().all(axis=1)
+    content = table.cells.filter(CONTENT).drop(columns=list(SPAN_COLUMNS), errors="ignore")  # times may be summed
+    is_total = (table["id"].str.lower() == "total") & content.isna().all(axis=1)
     is_total.iloc[:-1] = False
     table = table.with_cells(table.cells[~is_total])
     table.refuse(table["id"].duplicated(), "is there twice", "id")
