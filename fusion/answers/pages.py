@@ -8,6 +8,7 @@ import pandas as pd
 
 from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.naming import names_of
+from coverfuse.features.spans import audio_of
 from coverfuse.io.atomic import replacing
 from coverfuse.io.schema import UNREADABLE
 from coverfuse.models.folders import user_path
@@ -57,7 +58,7 @@ def write_timeline(output: Any, lines: pd.DataFrame, recordings: pd.DataFrame, c
     sections = []
     for recording, name in zip(recordings.to_dict("records"), names_of(recordings), strict=True):
         its_lines = lines[lines["query"] == recording["id"]]
-        seconds = max(seconds_of(recording.get("audio")), *its_lines["end"], 1)
+        seconds = max(seconds_of(audio_of(recording)), *its_lines["end"], 1)
         cause = causes.get(recording["id"])
         sections.append({"name": name, "seconds": seconds, "lines": its_lines.to_dict("records"), "error": cause})
     _write(output, "timeline", recordings=sections)
@@ -96,7 +97,8 @@ def _sounds(tracks: pd.DataFrame, spans: pd.DataFrame) -> pd.Series:
     """Return an MP3 excerpt for each span: an id, a start and an end. Each track is decoded once."""
     from coverfuse.features.excerpts import excerpts
 
-    audio = tracks.set_index("id").get("audio", {})
+    played = tracks[tracks["id"].isin(spans.iloc[:, 0])]
+    audio = {track["id"]: audio_of(track) for track in played.to_dict("records")}
     sounds: dict[int, bytes | None] = {}
     for track, its_spans in spans.groupby(spans.columns[0]):
         times = its_spans.iloc[:, 1:].to_numpy().tolist()

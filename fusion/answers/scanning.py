@@ -15,6 +15,7 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError, UnreadableFileError, some
 from coverfuse.features.collection import has_any
 from coverfuse.features.decoding import RATE, decode_in_pieces, seconds_of
+from coverfuse.features.spans import FileSpan, audio_of
 from coverfuse.io.schema import FILES, SIDES, UNREADABLE
 from coverfuse.retrieval.cutting import WINDOW_SECONDS, cuttable, durations
 from coverfuse.retrieval.extraction import admit, extract
@@ -45,7 +46,8 @@ def scan(catalogue: Catalogue, recordings: pd.DataFrame, log_ratios_of: LogRatio
     pieces_at_once = max(2, catalogue.resources.workers.width)
     confirmed = functools.partial(confirmed_log_ratios, log_ratios_of)
     passages = []
-    with progress(round(sum(map(seconds_of, recordings.get("audio", ())))), "scanning", "s") as bar:
+    total_seconds = sum(seconds_of(audio_of(recording)) for recording in recordings.to_dict("records"))
+    with progress(round(total_seconds), "scanning", "s") as bar:
         while len(batch := pd.DataFrame(itertools.islice(pieces, pieces_at_once))):
             index = admit(catalogue.index, "the index", batch, modalities, catalogue.resources)
             selection = Selection(modalities, [])
@@ -70,8 +72,8 @@ def _pieces_of(recordings: pd.DataFrame, causes: dict[int, str]) -> Iterator[dic
     without_text = recordings.drop(columns=["phonemes", "lyrics"], errors="ignore")  # supplied text has no times
     for number, cells in enumerate(without_text.to_dict("records")):
         piece = cells | {_RECORDING: number, _OFFSET: 0.0}
-        audio = cells.get("audio", "")
-        if has_chroma[number] or 0 < seconds_of(audio) <= PIECE + WINDOW_SECONDS:
+        audio = audio_of(cells)
+        if audio is None or has_chroma[number] or 0 < seconds_of(audio) <= PIECE + WINDOW_SECONDS:
             yield piece
             continue
         try:
@@ -82,12 +84,17 @@ def _pieces_of(recordings: pd.DataFrame, causes: dict[int, str]) -> Iterator[dic
 
 
 def _own_tracks(with_pieces: Catalogue, recordings: pd.DataFrame, numbers: pd.Series) -> Pairs:
-    """Pair each piece with the catalogue's tracks that name its very file, so that no file is found in itself."""
-    audio = recordings.get("audio", pd.Series(None, recordings.index))
-    paths = audio.map(lambda source: source if isinstance(source, str) else None)
-    rows = [with_pieces.index.segments.rows_with("audio", paths[number : number + 1]) for number in numbers]
-    piece_rows = with_pieces.indexed + np.arange(len(rows))
-    return Pairs(np.repeat(piece_rows, list(map(len, rows))), np.concatenate(rows))
+    """Pair each piece with the catalogue's tracks that name its very audio, so that no track is found in itself."""
+    segments = with_pieces.index.segments
+    pairs = []
+    for place, recording in enumerate(recordings.iloc[numbers].to_dict("records")):
+        audio = audio_of(recording)
+        if not isinstance(audio, str | FileSpan):
+            continue
+        rows = segments.rows_with("audio", pd.Series([recording["audio"]]))
+        is_same = [audio_of(track) == audio for track in segments.tracks(rows).to_dict("records")]
+        pairs.append(Pairs.product(np.array([with_pieces.indexed + place]), rows[np.array(is_same, bool)]))
+    return Pairs.union(pairs)
 
 
 def _in_recordings(passages: pd.DataFrame, pieces: pd.DataFrame, first_row: int) -> pd.DataFrame:

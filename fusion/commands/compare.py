@@ -59,7 +59,7 @@ def compare(
     writing.check_output(output, [".html"], locals())
     config = config_from(locals())
     names = [_name_of(first, "first"), _name_of(second, "second")]
-    tracks = pd.concat([load_tracks([first]), load_tracks([second])])
+    tracks = pd.concat([_one_track(first, names[0]), _one_track(second, names[1])])
     tracks = tracks.assign(id=["first", "second"], role=["query", "candidate"]).reset_index(drop=True)
     if "title" in tracks:  # whoever asks has named the files for the question, and not for the song
         tracks["title"] = tracks["title"].mask(named_by_file(tracks))
@@ -80,6 +80,13 @@ def compare(
 
 def _name_of(source: Source, side: str) -> str:
     return str(source) if as_path(source) else f"the {side} waveform"
+
+
+def _one_track(source: Source, name: str) -> pd.DataFrame:
+    tracks = load_tracks([source])
+    if len(tracks) != 1:
+        raise InputError(f"{name} holds {len(tracks)} tracks, and `compare` takes one on each side: use `rank`")
+    return tracks
 
 
 def _verdict(probability: float) -> str:
