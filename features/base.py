@@ -1,4 +1,4 @@
-"""The protocol of a modality. Ours and a user's own plug in alike.
+"""The protocol of a modality. Built-in modalities and a user's plug in alike.
 
 A modality turns tracks into arrays, and arrays into scorers. A scorer compares pairs of tracks, given by their row
 numbers, and may also propose neighbours. More is always more alike, and NaN means "cannot tell".
@@ -23,10 +23,11 @@ class Feature:
 
     Attributes:
         name: The column is called ``modality.name``.
-        weight: Its say in the modality's summary.
-        typical: The mean and deviation of non-covers. Without them, scores mean something only beside other tracks'.
+        weight: Its weight in the modality's summary, which is a weighted mean of z-scores.
+        typical: The mean and standard deviation of non-covers' scores. Without them, a score means something only
+            beside those of other tracks.
         cost: A "slow" feature is computed, in a large catalogue, only for the pairs that the others rank highest.
-            A "costly" one always is, and it must have ``typical`` values.
+            A "costly" one is limited to those pairs in any catalogue, and it must have ``typical`` values.
 
     Example:
         >>> coverfuse.Feature("cosine", weight=2, typical=(0.1, 0.05))
@@ -42,11 +43,11 @@ class Scorer(ABC):
     """Scores pairs of tracks on one or more features. ``coverfuse.features.scorers`` has ready ones.
 
     Attributes:
-        features: Its columns.
-        present: For each track, whether it can be compared. Others are never asked about.
+        features: The columns of its scores.
+        present: For each track, whether it can be compared. No method is called with any other track.
         symmetric: Whether swapping query and candidate leaves the scores as they are.
         reach: How many neighbours it proposes, relative to other scorers.
-        amounts: For each track, how much there is to judge by, such as its number of words.
+        amounts: For each track, how much there is to compare, such as its number of words.
 
     Example:
         >>> class SameYear(coverfuse.Scorer):
@@ -65,29 +66,36 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """(pairs, features): each of ``queries`` with the same place in ``candidates``. Threads may call it at once."""
+        """Score each of the ``queries`` against the track at the same position in ``candidates``.
+
+        The result has the shape (pairs, features). Several threads may call this at once.
+        """
 
     def search(self, queries: np.ndarray) -> np.ndarray | None:
-        """A quick (``queries``, all tracks) similarity to propose neighbours by, if there is one."""
+        """Return a quick similarity to propose neighbours by, as (``queries``, all tracks); None if there is none."""
         return None
 
     def search_arrays(self, rows: np.ndarray) -> Arrays:
-        """What an index should keep of these ``rows``, so that ``search_saved`` need not read their tracks."""
+        """Return what an index should keep of these ``rows``, so that ``search_saved`` need not read their tracks."""
         return {}
 
     def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
-        """``search`` of ``queries`` among ``size`` ``saved`` tracks. All but the nearest ``count`` may be NaN."""
+        """Do the ``search`` for ``queries`` among ``size`` tracks, by the arrays ``saved`` from ``search_arrays``.
+
+        All but the nearest ``count`` tracks of each query may be NaN.
+        """
         raise NotImplementedError
 
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
-        """For each pair of ``queries`` and ``candidates``, a figure that grows with what strangers would score.
+        """Return, for each pair of ``queries`` and ``candidates``, a figure that grows with what non-covers score.
 
-        It may tell, for one, how alike their languages are. Our features' nulls are fitted on it and on ``amounts``.
+        It may tell, for example, how alike their languages are. The built-in features' nulls are fitted on it and
+        on ``amounts``.
         """
         return None
 
     def path_extents(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
-        """If its score is that of a path, tell how far the path runs, for the ranker's ``@coverage``.
+        """Tell how far each pair's path runs, if the score is that of a path. The ranker's ``@coverage`` uses this.
 
         The shape is (pairs, 2, 2): the start and the end, as shares of each of ``queries`` and ``candidates``.
         """
@@ -101,11 +109,11 @@ class Scorer(ABC):
         return []
 
     def tempo(self, query: int, candidate: int, passage: Passage) -> float:
-        """That of the ``candidate`` as a multiple of that of the ``query``, in a ``passage`` from ``align``; or NaN."""
+        """Return the tempo of the ``candidate`` over that of the ``query``, in a ``passage`` from ``align``; or NaN."""
         return np.nan
 
     def duplicates(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray | None:
-        """For each pair of ``queries`` and ``candidates``, whether it is one recording, if it can tell."""
+        """Tell whether each pair of ``queries`` and ``candidates`` is one recording; None if the scorer cannot."""
         return None
 
 
@@ -117,7 +125,8 @@ class Modality(ABC):
         columns: The tracks' columns that it works from. A track needs one of them; by default, none.
         features: Every feature that its scorers may have. Rankers and indexes record them.
         version: Raise it when its arrays or scores change their meaning. Older rankers and indexes are then refused.
-        oldest_version: Unless they have at least this version: such rankers still fit, and ``upgrade`` converts arrays.
+        oldest_version: The oldest version that is accepted all the same. Rankers of that version or a later one still
+            work, and ``upgrade`` converts the arrays of such indexes.
         add_ons: The roles in ``models`` that bring features of their own.
         hears_any_sound: Whether a track in which it finds nothing is silent, and so a cover of nothing.
 
@@ -137,15 +146,15 @@ class Modality(ABC):
     hears_any_sound = False
 
     def models(self, collection: Collection) -> dict[str, Model]:
-        """By role, the models that this ``collection`` needs. A ranker or index made with others is refused."""
+        """Return, by role, the models that this ``collection`` needs. A ranker or index made with others is refused."""
         return {}
 
     def requests(self, collection: Collection) -> list[Request]:
-        """What to extract from the files of the ``collection``."""
+        """List what to extract from the files of the ``collection``."""
         return []
 
     def represent(self, collection: Collection) -> Representation:
-        """Each track's arrays, which an index keeps. By default, what the requests gave.
+        """Make each track's arrays, which an index keeps. By default, they are what the requests gave.
 
         They may depend on the other tracks of the ``collection`` only through its ``statistics``.
         """
@@ -153,23 +162,23 @@ class Modality(ABC):
 
     @abstractmethod
     def scorers(self, collection: Collection) -> list[Scorer]:
-        """What compares the tracks of the ``collection``, by their arrays or by their table."""
+        """Make the scorers that compare the tracks of the ``collection``, by their arrays or by their table."""
 
     def upgrade(self, collection: Collection, version: int) -> Representation:
-        """Today's arrays, from a ``collection`` of those that an index saved at this ``version``. No file is read."""
+        """Convert the arrays of a ``collection`` that an index saved at this ``version``. No file is read."""
         return collection.arrays
 
     def seconds(self, collection: Collection) -> np.ndarray:
-        """The length of each track of the ``collection`` whose arrays it can ``cut``; 0 for the others."""
+        """Return the length of each track of the ``collection`` whose arrays it can ``cut``, and 0 for the others."""
         return np.zeros(len(collection))
 
     def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
-        """The arrays of ``spans`` of the ``collection``: each a row, and a start and an end in seconds.
+        """Return the arrays of some ``spans`` of the ``collection``. A span is a row, a start and an end in seconds.
 
         ``scan`` uses the modalities that have this.
         """
         raise NotImplementedError
 
     def as_text(self, collection: Collection) -> list[str] | None:
-        """The arrays of the ``collection`` as text, if they are something that a person can read."""
+        """Return the arrays of the ``collection`` as text, if they are something that a person can read."""
         return None

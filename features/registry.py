@@ -1,4 +1,4 @@
-"""Finding a modality by its name: one of ours, an installed package's, or ``module:Class``."""
+"""Finding a modality by its name: a built-in one, an installed package's, or ``module:Class``."""
 
 import importlib.metadata
 import pkgutil
@@ -11,15 +11,15 @@ from coverfuse.features.base import Modality
 
 BUILT_IN = ("audio", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
 SAME_WORDS = ("phonemes", "lyrics")  # these hear the same words, so together they count for less than their sum
-ENTRY_POINTS = "coverfuse.modalities"
+ENTRY_POINTS = "coverfuse.modalities"  # the group under which an installed package lists its modalities
 
 
 def find_modality(name: str) -> Modality | None:
-    """The built-in or installed modality of this name. Each is imported on demand."""
+    """Return the built-in or installed modality of this name, or None. Each is imported on demand."""
     if name in BUILT_IN:
         return import_modality(f"coverfuse.features.{name}.modality:{name.title()}")
-    for point in importlib.metadata.entry_points(group=ENTRY_POINTS, name=name):
-        modality = import_modality(point.value)
+    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS, name=name):
+        modality = import_modality(entry_point.value)
         if modality.name != name:
             raise InputError(f"the entry point {name!r} leads to a modality called {modality.name!r}: name them alike")
         return modality
@@ -27,24 +27,25 @@ def find_modality(name: str) -> Modality | None:
 
 
 def installed_names() -> list[str]:
+    """List the names of the built-in modalities, and then those of the installed ones."""
     return [*BUILT_IN, *sorted(importlib.metadata.entry_points(group=ENTRY_POINTS).names)]
 
 
 def import_modality(path: str) -> Modality:
-    """The modality ``module:Class``. The module may be installed, or lie in the current folder."""
+    """Import the modality ``module:Class``. The module may be installed, or lie in the current folder."""
     try:
         try:
-            found = pkgutil.resolve_name(path)
+            imported = pkgutil.resolve_name(path)
         except ModuleNotFoundError:
             sys.path.append(str(Path.cwd()))  # last, so that it hides no installed package
-            found = pkgutil.resolve_name(path)
+            imported = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"the modality {path!r} cannot be imported: {first_line(error)}") from error
-    return as_modality(found)
+    return as_modality(imported)
 
 
 def as_modality(given: Any) -> Modality:
-    """A modality, or a new one of a class."""
+    """Check that something is a modality, and return it. Given a class, make an instance of it first."""
     if isinstance(given, type) and issubclass(given, Modality):
         try:
             given = given()

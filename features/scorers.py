@@ -14,33 +14,36 @@ from coverfuse.features.segment_match import segment_products
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Scale each vector along the last axis to length 1, as float32."""
     vectors = vectors.astype(np.float32)
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
 
 
 def stack_vectors(vectors: Sequence[np.ndarray | None]) -> np.ndarray:
-    """One unit row for each track, flattened; zeros if it has none."""
-    blank = np.zeros(next((vector.size for vector in vectors if vector is not None), 1), np.float32)
-    return unit_rows(np.stack([blank if vector is None else vector.ravel() for vector in vectors]))
+    """Flatten each track's vector and scale it to length 1, as (tracks, width). A track without one gets zeros."""
+    width = next((vector.size for vector in vectors if vector is not None), 1)
+    zeros = np.zeros(width, np.float32)
+    return unit_rows(np.stack([zeros if vector is None else vector.ravel() for vector in vectors]))
 
 
 class Composition:
-    """Each track's shares of some symbols. Tracks of one language, or of few symbols, match more by chance."""
+    """How often each track has each of some ``symbols``. Tracks of one language, or of few symbols, match by chance."""
 
     def __init__(self, sequences: Sequence[np.ndarray | None], symbols: int):
         joined, starts = join_ragged(sequences)
-        owners = np.repeat(np.arange(len(sequences)), np.diff(starts))
-        counts = np.bincount(owners * symbols + joined.astype(int) % symbols, minlength=len(sequences) * symbols)
-        smoothed = counts.reshape(-1, symbols).astype(np.float32) + np.float32(1 / symbols)
+        tracks = np.repeat(np.arange(len(sequences)), np.diff(starts))
+        cells = tracks * symbols + joined.astype(int) % symbols
+        counts = np.bincount(cells, minlength=len(sequences) * symbols).reshape(-1, symbols)
+        smoothed = counts.astype(np.float32) + np.float32(1 / symbols)
         self.shares = smoothed / smoothed.sum(1, keepdims=True)
 
     def __call__(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """The log of the chance that a symbol of the one is a symbol of the other (Karlin and Altschul 1990)."""
+        """Return the log probability that a random symbol of each track is the same (Karlin and Altschul 1990)."""
         return np.log(np.einsum("pd,pd->p", self.shares[queries], self.shares[candidates]))
 
 
 def judged_by(scorers: list[Scorer], amounts: np.ndarray, composition: Composition | None = None) -> list[Scorer]:
-    """The scorers, knowing what their scores by chance depend on."""
+    """Give the scorers what their nulls depend on, and return them: ``amounts``, and a ``composition`` as chance."""
     for scorer in scorers:
         scorer.amounts = amounts
         if composition:
@@ -51,10 +54,10 @@ def judged_by(scorers: list[Scorer], amounts: np.ndarray, composition: Compositi
 class Dense(Scorer):
     """A scorer that finds neighbours by one unit vector for each track."""
 
-    vectors: np.ndarray
+    vectors: np.ndarray  # (tracks, width)
 
     def probes(self, queries: np.ndarray) -> np.ndarray:
-        """(ways, queries, width): the vectors to search with. A track is as near as it is to the nearest."""
+        """Return the vectors to search with, as (probes, queries, width). A track's best match among them counts."""
         return self.vectors[queries][None]
 
     def search(self, queries: np.ndarray) -> np.ndarray:
@@ -64,17 +67,19 @@ class Dense(Scorer):
         return {"vectors": as_bytes(self.vectors[rows])}
 
     def byte_probes(self, queries: np.ndarray) -> np.ndarray:
+        """Return the ``probes``, quantised as an index's vectors are."""
         return as_bytes(self.probes(queries))
 
     def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
-        """Exhaustive, over bytes."""
+        """Search all the saved vectors exactly, in their quantised form."""
         from usearch.index import MetricKind, search
 
         probes = self.byte_probes(queries)
-        found = search(saved["vectors"], np.concatenate(probes), count, MetricKind.Cos, exact=True, threads=1)
-        owners = np.tile(np.arange(len(queries)), len(probes)).repeat(count)
+        matches = search(saved["vectors"], np.concatenate(probes), count, MetricKind.Cos, exact=True, threads=1)
+        match_queries = np.tile(np.arange(len(queries)), len(probes)).repeat(count)
+        match_tracks = matches.keys.ravel().astype(int)
         cosines = np.full((len(queries), size), np.nan, np.float32)
-        np.fmax.at(cosines, (owners, found.keys.ravel().astype(int)), 1 - found.distances.ravel())
+        np.fmax.at(cosines, (match_queries, match_tracks), 1 - matches.distances.ravel())
         return cosines
 
 
@@ -82,7 +87,9 @@ class Cosine(Dense):
     """Cosine of one vector for each track (None if it has none)."""
 
     def __init__(self, feature: Feature, vectors: Sequence[np.ndarray | None]):
-        self.features, self.present, self.vectors = (feature,), presence(vectors), stack_vectors(vectors)
+        self.features = (feature,)
+        self.present = presence(vectors)
+        self.vectors = stack_vectors(vectors)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return np.einsum("pd,pd->p", self.vectors[queries], self.vectors[candidates])[:, None]
@@ -92,7 +99,9 @@ class TfIdf(Scorer):
     """Cosine of the bags that ``bags.tf_idf`` makes."""
 
     def __init__(self, feature: Feature, bags: Sequence[np.ndarray | None]):
-        self.features, self.present, self.bags = (feature,), presence(bags), as_matrix(bags)
+        self.features = (feature,)
+        self.present = presence(bags)
+        self.bags = as_matrix(bags)
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return np.asarray(self.bags[queries].multiply(self.bags[candidates]).sum(1))
@@ -115,22 +124,25 @@ class Strings(Scorer):
     """A rapidfuzz scorer, times ``scale``, over one string for each track (empty if it has none)."""
 
     def __init__(self, feature: Feature, strings: Sequence[str], scorer: Callable[..., Any], scale: float = 1):
-        self.features, self.scorer, self.scale = (feature,), scorer, scale
+        self.features = (feature,)
+        self.scorer = scorer
+        self.scale = scale
         self.strings = np.array(strings, object)
         self.present = self.strings != ""
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        pairs = self.strings[queries], self.strings[candidates]
-        return self.scale * process.cpdist(*pairs, scorer=self.scorer, dtype=np.float32)[:, None]
+        scores = process.cpdist(self.strings[queries], self.strings[candidates], scorer=self.scorer, dtype=np.float32)
+        return self.scale * scores[:, None]
 
 
 class MaxMean(Dense):
-    """For each of the query's segments the best cosine among the candidate's, averaged (Du et al. 2024)."""
+    """The mean, over the query's segments, of each one's best cosine among the candidate's (Du et al. 2024)."""
 
     symmetric = False
 
     def __init__(self, feature: Feature, segments: Sequence[np.ndarray | None]):
-        self.features, self.present = (feature,), presence(segments)
+        self.features = (feature,)
+        self.present = presence(segments)
         self.segments = [np.zeros((0, 0)) if track is None else unit_rows(track) for track in segments]
         means = [track.mean(0) if len(track) else None for track in self.segments]
         self.vectors = stack_vectors(means)
@@ -143,11 +155,11 @@ class MaxMean(Dense):
         return scores
 
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """The mean cosine of all their segments, which is high for any two tracks of one unusual kind."""
+        """Return the mean cosine of all pairs of segments, which is high for any two tracks of one unusual kind."""
         cosines = np.einsum("pd,pd->p", self.vectors[queries], self.vectors[candidates])
         return cosines * self.norms[queries] * self.norms[candidates]
 
 
 def as_bytes(vectors: np.ndarray) -> np.ndarray:
-    """Each vector scaled to fill a signed byte, which keeps its direction."""
+    """Quantise each vector to signed bytes, scaled to fill their range, which keeps its direction."""
     return np.round(127 * vectors / np.abs(vectors).max(-1, keepdims=True).clip(1e-9)).astype(np.int8)

@@ -10,7 +10,8 @@ from coverfuse.errors import InputError
 
 METRICS = ("cosine", "dot", "euclidean", "sqeuclidean")
 _REDUCTION = re.compile(r"best|maxmean|mean|(pairs|top)-([1-9]\d*)")
-_BLOCK_CELLS = 4_000_000  # of products at a time
+_BLOCK_CELLS = 4_000_000  # about how many dot products are held at a time
+_BLOCK_ROWS = 512  # about how many of the queries' segments one such block has, in ``match_all``
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Comparison:
         return f"{self.metric}:{self.reduction}"
 
     def changed(self, text: str) -> "Comparison":
-        """By a metric, a reduction or ``metric:reduction``."""
-        metric, reduction = self.metric, self.reduction
+        """Return a copy with the metric, the reduction, or both as ``metric:reduction``, that ``text`` names."""
+        metric = self.metric
+        reduction = self.reduction
         for word in text.strip().lower().split(":"):
             if word in METRICS:
                 metric = word
@@ -38,92 +40,135 @@ class Comparison:
                 )
         return Comparison(metric, reduction)
 
-    def similarities(self, products: np.ndarray, ours: np.ndarray, theirs: np.ndarray, width: int) -> np.ndarray:
-        """From the dot ``products`` of segments whose squared lengths are ``ours`` and ``theirs``."""
+    def similarities(
+        self, products: np.ndarray, query_squares: np.ndarray, candidate_squares: np.ndarray, dimensions: int
+    ) -> np.ndarray:
+        """Apply the metric, given the segments' dot ``products`` and their squared lengths. A distance is negated."""
         if self.metric == "dot":
             return products
         if self.metric == "cosine":
-            return products / np.sqrt(ours).clip(1e-12)[:, None] / np.sqrt(theirs).clip(1e-12)
-        squares = (ours[:, None] + theirs - 2 * products).clip(0)
-        return -np.sqrt(squares) if self.metric == "euclidean" else -squares / width
+            return products / np.sqrt(query_squares).clip(1e-12)[:, None] / np.sqrt(candidate_squares).clip(1e-12)
+        squared_distances = (query_squares[:, None] + candidate_squares - 2 * products).clip(0)
+        if self.metric == "euclidean":
+            return -np.sqrt(squared_distances)
+        return -squared_distances / dimensions
 
-    def reduced(self, similarities: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(queries, candidates). Each track's segments start at its place in ``rows`` or in ``columns``."""
-        if similarities.shape == (len(rows), len(columns)):
+    def reduced(self, similarities: np.ndarray, row_starts: np.ndarray, column_starts: np.ndarray) -> np.ndarray:
+        """Reduce the segments' ``similarities`` to one number for each pair of tracks, as (queries, candidates).
+
+        Each query's segments begin at one of the ``row_starts``, and each candidate's at one of the ``column_starts``.
+        """
+        if similarities.shape == (len(row_starts), len(column_starts)):  # every track is a single segment
             return similarities
-        heights = np.diff(rows, append=len(similarities))[:, None]
-        widths = np.diff(columns, append=similarities.shape[1])
+        heights = np.diff(row_starts, append=len(similarities))
+        widths = np.diff(column_starts, append=similarities.shape[1])
         if self.reduction == "mean":
-            return np.add.reduceat(np.add.reduceat(similarities, rows), columns, axis=1) / heights / widths
+            column_sums = np.add.reduceat(similarities, row_starts)
+            return np.add.reduceat(column_sums, column_starts, axis=1) / heights[:, None] / widths
         if self.reduction == "best":
-            return np.maximum.reduceat(np.maximum.reduceat(similarities, rows), columns, axis=1)
+            column_maxima = np.maximum.reduceat(similarities, row_starts)
+            return np.maximum.reduceat(column_maxima, column_starts, axis=1)
         if self.reduction == "maxmean":
-            return np.add.reduceat(np.maximum.reduceat(similarities, columns, axis=1), rows) / heights
+            row_maxima = np.maximum.reduceat(similarities, column_starts, axis=1)
+            return np.add.reduceat(row_maxima, row_starts) / heights[:, None]
         from coverfuse.features.best_pairs import best_pairs
 
         kind, count = self.reduction.split("-")
-        return best_pairs(similarities, rows, heights[:, 0], columns, widths, int(count), kind == "pairs")
+        return best_pairs(similarities, row_starts, heights, column_starts, widths, int(count), kind == "pairs")
 
 
 def segment_products(
-    ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], queries: np.ndarray, candidates: np.ndarray
+    query_tracks: Sequence[np.ndarray],
+    candidate_tracks: Sequence[np.ndarray],
+    queries: np.ndarray,
+    candidates: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Some pairs of one query at a time: their places, their segments' products, and where each candidate starts."""
+    """Yield the dot products of the pairs' segments, in blocks that each have one query and some of its candidates.
+
+    A block comes as its pairs' positions, the (query's segments, candidates' segments) products, and the column at
+    which each candidate starts.
+    """
+    if not len(queries):
+        return
     order = np.argsort(queries, kind="stable")
-    widths = np.array([len(theirs[candidate]) for candidate in candidates.tolist()])
-    heights = np.array([len(ours[query]) for query in queries.tolist()])
-    blocks = np.cumsum((heights * widths)[order]) // _BLOCK_CELLS
-    for pairs in np.split(order, np.flatnonzero(np.diff(queries[order]) | np.diff(blocks)) + 1) if len(order) else ():
-        others = np.concatenate([theirs[candidate] for candidate in candidates[pairs]])
-        yield pairs, ours[queries[pairs[0]]] @ others.T, np.cumsum(widths[pairs]) - widths[pairs]
+    heights = np.array([len(query_tracks[query]) for query in queries.tolist()])
+    widths = np.array([len(candidate_tracks[candidate]) for candidate in candidates.tolist()])
+    block_numbers = np.cumsum((heights * widths)[order]) // _BLOCK_CELLS
+    block_starts = np.flatnonzero(np.diff(queries[order]) | np.diff(block_numbers)) + 1
+    for pairs in np.split(order, block_starts):
+        query_segments = query_tracks[queries[pairs[0]]]
+        candidate_segments = np.concatenate([candidate_tracks[candidate] for candidate in candidates[pairs]])
+        column_starts = np.cumsum(widths[pairs]) - widths[pairs]
+        yield pairs, query_segments @ candidate_segments.T, column_starts
 
 
 class Side:
-    """Some tracks' segments, end to end. A track may have none."""
+    """The segments of all tracks as queries, or of all as candidates, end to end. A track may have none."""
 
     def __init__(self, tracks: Sequence[np.ndarray | None]):
-        filled = [track for track in tracks if track is not None]
+        with_segments = [track for track in tracks if track is not None]
         self.lengths = np.array([0 if track is None else len(track) for track in tracks])
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.vectors = np.concatenate(filled or [np.zeros((0, 1))], dtype=np.float32)
-        self.squares = np.einsum("sd,sd->s", self.vectors, self.vectors)
-        self.tracks, self.track_squares = (np.split(own, self.starts[1:]) for own in (self.vectors, self.squares))
+        self.vectors = np.concatenate(with_segments or [np.zeros((0, 1))], dtype=np.float32)
+        self.squares = np.einsum("sd,sd->s", self.vectors, self.vectors)  # each segment's squared length
+        self.tracks = np.split(self.vectors, self.starts[1:])
+        self.track_squares = np.split(self.squares, self.starts[1:])
 
 
 def match_pairs(
-    ours: Side, theirs: Side, queries: np.ndarray, candidates: np.ndarray, comparisons: Sequence[Comparison]
+    query_side: Side,
+    candidate_side: Side,
+    queries: np.ndarray,
+    candidates: np.ndarray,
+    comparisons: Sequence[Comparison],
 ) -> np.ndarray:
-    """(pairs, comparisons), with NaN where a track has no segments."""
+    """Score some pairs, as (pairs, comparisons), with NaN where a track has no segments."""
     scores = np.full((len(queries), len(comparisons)), np.nan, np.float32)
-    known = np.flatnonzero(ours.lengths[queries] * theirs.lengths[candidates])
-    queries, candidates, width = queries[known], candidates[known], ours.vectors.shape[1]
-    for pairs, products, starts in segment_products(ours.tracks, theirs.tracks, queries, candidates):
-        squares = np.concatenate([theirs.track_squares[candidate] for candidate in candidates[pairs]])
+    comparable = np.flatnonzero((query_side.lengths[queries] > 0) & (candidate_side.lengths[candidates] > 0))
+    queries = queries[comparable]
+    candidates = candidates[comparable]
+    dimensions = query_side.vectors.shape[1]
+    row_starts = np.zeros(1, int)  # a block has one query
+    blocks = segment_products(query_side.tracks, candidate_side.tracks, queries, candidates)
+    for pairs, products, column_starts in blocks:
+        query_squares = query_side.track_squares[queries[pairs[0]]]
+        candidate_squares = np.concatenate([candidate_side.track_squares[track] for track in candidates[pairs]])
         for number, comparison in enumerate(comparisons):
-            similarities = comparison.similarities(products, ours.track_squares[queries[pairs[0]]], squares, width)
-            scores[known[pairs], number] = comparison.reduced(similarities, np.zeros(1, int), starts)[0]
+            similarities = comparison.similarities(products, query_squares, candidate_squares, dimensions)
+            scores[comparable[pairs], number] = comparison.reduced(similarities, row_starts, column_starts)[0]
     return scores
 
 
-def match_all(ours: Side, theirs: Side, queries: np.ndarray, comparisons: Sequence[Comparison]) -> np.ndarray:
-    """(queries, every track, comparisons)."""
-    scores = np.full((len(queries), len(theirs.lengths), len(comparisons)), np.nan, np.float32)
-    asking, offered = np.flatnonzero(ours.lengths[queries]), np.flatnonzero(theirs.lengths)
-    for places in _groups(asking, ours.lengths[queries], 512) if len(offered) else ():
-        heights = ours.lengths[queries[places]]
-        vectors, squares = (
-            np.concatenate([own[q] for q in queries[places]]) for own in (ours.tracks, ours.track_squares)
-        )
-        for tracks in _groups(offered, theirs.lengths, _BLOCK_CELLS // 512):
-            span = np.s_[theirs.starts[tracks[0]] : theirs.starts[tracks[-1]] + theirs.lengths[tracks[-1]]]
-            products, starts = vectors @ theirs.vectors[span].T, theirs.starts[tracks] - span.start
+def match_all(
+    query_side: Side, candidate_side: Side, queries: np.ndarray, comparisons: Sequence[Comparison]
+) -> np.ndarray:
+    """Score some queries against every track, as (queries, tracks, comparisons), with NaN where one has no segments."""
+    scores = np.full((len(queries), len(candidate_side.lengths), len(comparisons)), np.nan, np.float32)
+    dimensions = query_side.vectors.shape[1]
+    candidate_batches = _batches(candidate_side.lengths, _BLOCK_CELLS // _BLOCK_ROWS)
+    for query_positions in _batches(query_side.lengths[queries], _BLOCK_ROWS):
+        query_batch = queries[query_positions]
+        query_segments = np.concatenate([query_side.tracks[query] for query in query_batch])
+        query_squares = np.concatenate([query_side.track_squares[query] for query in query_batch])
+        heights = query_side.lengths[query_batch]
+        row_starts = heights.cumsum() - heights
+        for candidates in candidate_batches:
+            starts = candidate_side.starts[candidates]
+            span = slice(starts[0], starts[-1] + candidate_side.lengths[candidates[-1]])
+            products = query_segments @ candidate_side.vectors[span].T
             for number, comparison in enumerate(comparisons):
-                similarities = comparison.similarities(products, squares, theirs.squares[span], vectors.shape[1])
-                scores[places[:, None], tracks, number] = comparison.reduced(
-                    similarities, heights.cumsum() - heights, starts
+                similarities = comparison.similarities(
+                    products, query_squares, candidate_side.squares[span], dimensions
                 )
+                block_scores = comparison.reduced(similarities, row_starts, starts - span.start)
+                scores[query_positions[:, None], candidates, number] = block_scores
     return scores
 
 
-def _groups(tracks: np.ndarray, lengths: np.ndarray, segments: int) -> list[np.ndarray]:
-    return np.split(tracks, np.flatnonzero(np.diff(lengths[tracks].cumsum() // segments)) + 1) if len(tracks) else []
+def _batches(lengths: np.ndarray, batch_segments: int) -> list[np.ndarray]:
+    """Split the positions of the non-zero ``lengths`` into runs that have about ``batch_segments`` segments each."""
+    positions = np.flatnonzero(lengths)
+    if not len(positions):
+        return []
+    batch_numbers = lengths[positions].cumsum() // batch_segments
+    return np.split(positions, np.flatnonzero(np.diff(batch_numbers)) + 1)

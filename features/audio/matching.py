@@ -21,149 +21,196 @@ from coverfuse.models import cores
 from coverfuse.models.byte_products import byte_products, has_fast_bytes
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
-LIKE, _GAP = 0.15, 2  # the cosine above which two learned frames add to a path, and 64 times the cost of a skip
-_SCALE = float32(1 / 400**2)  # from a product of local embeddings, which are bytes of length 400, to their cosine
-_BLOCK_FRAMES, _MANY_PAIRS = 2048, 2048
-_EDGE, _EDGE_GAP = 0.2, 16  # the same, where a passage's edges are sought
-_BY_CHANCE = 25  # times the log of the number of places to start: about the best path of strangers there
-_KEYS_OF_SPECTRA = np.fft.irfft(np.pad(np.eye(12).view(complex), ((0, 0), (1, 0)))).T.astype(float32)
+LIKE = 0.15  # the cosine above which two local embeddings add to a path
+_GAIN_SCALE = 64  # alignment runs on integers, in which a cosine of 1 is this much
+_GAP = 2  # the cost of a skip, on that scale
+_PASSAGE_COSINE = 0.2  # in place of ``LIKE``, where the edges of a passage are sought
+_PASSAGE_GAP = 16  # in place of ``_GAP``, likewise
+_CHANCE_SCORE_FACTOR = 25  # times the log of the number of places to start: about the best passage of non-covers
+_LOCAL_NORM = 400  # the length of a local embedding, which is stored as bytes
+_PRODUCT_TO_COSINE = float32(1 / _LOCAL_NORM**2)
+_BLOCK_FRAMES = 2048  # about how many of the candidates' local embeddings are multiplied at once
+_MIN_PAIRS_FOR_FAST_BYTES = 2048  # with fewer, fast byte products are not worth their import
+# (12, 12): the inverse Fourier transform, from the real and imaginary parts of frequencies 1 to 6 to the 12 keys.
+_SPECTRUM_TO_KEYS = np.fft.irfft(np.pad(np.eye(12).view(complex), ((0, 0), (1, 0)))).T.astype(float32)
 Tracks = Sequence[np.ndarray | None]
 
 
 class LearnedMatch(Dense):
-    """Compares what the encoder made of each track: ``whole`` (12, d) and ``local`` (frames, 12, d)."""
+    """Compares what the encoder made of each track: ``whole`` (12, d) and ``local`` (frames, 12, d) embeddings.
 
-    reach = 2.0  # the embedding is the only way in for an instrumental
+    Its features are the cosine of the whole embeddings, and the MaxMean and the Qmax of the local ones.
+    """
+
+    reach = 2.0  # the embedding is the only way for an instrumental to enter a shortlist
 
     def __init__(self, features: tuple[Feature, ...], whole: Tracks, local: Tracks, chroma: Tracks):
-        self.features, self.chroma = features, chroma
-        self.present, self.vectors, self.local = presence(whole), stack_vectors(whole), join_ragged(local)
+        self.features = features
+        self.chroma = chroma
+        self.present = presence(whole)
+        self.vectors = stack_vectors(whole)
         self.whole = self.vectors.reshape(len(whole), 12, -1)
-        self.spectra: list[np.ndarray] = []  # by frequency, less the first, since embeddings are centred over keys
-        self.monotony = np.array(
-            [0 if own is None else np.linalg.norm(own[::3].mean(0, float32)) / 400 for own in local]
-        )
+        self.local, self.local_starts = join_ragged(local)
+        self.monotony = np.array([0 if frames is None else _monotony(frames) for frames in local])
+        self.spectra: list[np.ndarray] = []  # of the whole embeddings over the keys, by frequency; made by ``search``
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        (frames, starts), scores = self.local, np.empty((len(queries), 3), float32)
-        blocks = np.diff(starts)[candidates].cumsum() // _BLOCK_FRAMES
-        edges = [0, *np.flatnonzero(np.diff(queries) | np.diff(blocks)) + 1, len(queries)]
+        scores = np.empty((len(queries), 3), float32)
+        if not len(queries):
+            return scores
+        # The pairs are scored in blocks that each have one query, so that a block is one matrix product.
+        block_numbers = np.diff(self.local_starts)[candidates].cumsum() // _BLOCK_FRAMES
+        block_starts = np.flatnonzero(np.diff(queries) | np.diff(block_numbers)) + 1
         with cores.busy():
-            fast = has_fast_bytes(worth_importing=len(queries) >= _MANY_PAIRS)
-            for first, last in itertools.pairwise(edges if len(queries) else ()):
-                query, own = queries[first], scores[first:last]
-                theirs, ends = _in_key_of(query, candidates[first:last], self.whole, frames, starts, own[:, 0])
-                ours = _turned(frames[starts[query] : starts[query + 1]], 0)
-                _match_blocks(byte_products(theirs, ours, fast=fast), ends, own)
+            fast = has_fast_bytes(worth_importing=len(queries) >= _MIN_PAIRS_FOR_FAST_BYTES)
+            for start, end in itertools.pairwise([0, *block_starts, len(queries)]):
+                query = queries[start]
+                block_scores = scores[start:end]
+                candidate_frames, candidate_ends = _in_key_of(
+                    query, candidates[start:end], self.whole, self.local, self.local_starts, block_scores[:, 0]
+                )
+                query_frames = _transposed(self._local_of(query), 0)
+                products = byte_products(candidate_frames, query_frames, fast=fast)
+                _fill_local_scores(products, candidate_ends, block_scores)
         return scores
 
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Tracks that keep to a few chords all through resemble many."""
+        """Multiply the two tracks' monotony, since tracks that keep to a few chords all through resemble many."""
         return self.monotony[queries] * self.monotony[candidates]
 
     def probes(self, queries: np.ndarray) -> np.ndarray:
+        """Return the queries' whole embeddings in each of the 12 keys."""
         return np.stack([np.roll(self.whole[queries], shift, 1).reshape(len(queries), -1) for shift in range(12)])
 
     def search(self, queries: np.ndarray) -> np.ndarray:
-        """As the probes would give, in a fifth of the time: round the keys, a correlation is a product of spectra."""
-        if not self.spectra:
-            self.spectra = [np.ascontiguousarray(own) for own in fft.rfft(self.whole, axis=1)[:, 1:].swapaxes(0, 1)]
-        products = np.stack([own[queries].conj() @ own.T for own in self.spectra], -1)
-        return (_KEYS_OF_SPECTRA @ products.view(float32).reshape(-1, 12).T).max(0).reshape(len(queries), -1)
+        """Return the best cosine over the 12 keys, as the ``probes`` would give it, but in a fifth of the time.
 
-    def _learned_cosines(self, query: int, candidate: int) -> np.ndarray:
-        """Cosines of the two tracks' local embeddings, at their OTI."""
-        frames, starts = self.local
-        shift, _ = _oti(self.whole[query], self.whole[candidate])
-        ours, theirs = (frames[starts[track] : starts[track + 1]] for track in (query, candidate))
-        return _cosines(ours, theirs, shift)
+        The cosines in all keys are a circular correlation, which is a product of spectra.
+        """
+        if not self.spectra:
+            spectra = fft.rfft(self.whole, axis=1)[:, 1:]  # frequency 0 is empty: embeddings are centred over the keys
+            self.spectra = [np.ascontiguousarray(spectrum) for spectrum in spectra.swapaxes(0, 1)]
+        products = np.stack([spectrum[queries].conj() @ spectrum.T for spectrum in self.spectra], -1)
+        cosines_by_key = _SPECTRUM_TO_KEYS @ products.view(float32).reshape(-1, 12).T
+        return cosines_by_key.max(0).reshape(len(queries), -1)
 
     def path_extents(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        found = [_learned_passage(self._learned_cosines(*pair)) for pair in zip(queries, candidates, strict=True)]
-        frames = np.diff(self.local[1])[np.c_[queries, candidates]]
-        return (np.reshape(found, (-1, 2, 2)) + np.array([0, 1])) / frames[..., None]
+        paths = [_best_path(self._cosines_at_oti(*pair)) for pair in zip(queries, candidates, strict=True)]
+        spans = np.reshape(paths, (-1, 2, 2)) + np.array([0, 1])  # a span ends after its last frame
+        frame_counts = np.diff(self.local_starts)[np.c_[queries, candidates]]
+        return spans / frame_counts[..., None]
 
     def align(self, query: int, candidate: int, most: int) -> list[Passage]:
-        (shift, cosines), passages = self._in_best_key(query, candidate), []
-        by_chance = int(_BY_CHANCE * np.log(2.0 + cosines.size))
-        lengths = [[len(np.asarray(self.chroma[track]))] for track in (query, candidate)]
-        for score, cells in best_paths(_edge_gains(cosines), np.arange(len(cosines)), _EDGE_GAP, by_chance, most):
-            spans = ((cells.reshape(2, 2) + np.array([0, 1])) * LOCAL_STRIDE).clip(max=lengths)
-            start, end, their_start, their_end = spans.ravel() / FRAME_RATE
-            semitones = (shift + 5) % 12 - 5
-            passages.append(Passage(start, end, their_start, their_end, score / by_chance, semitones, cosines))
+        shift, cosines = in_best_key(self._local_of(query), self._local_of(candidate))
+        semitones = (shift + 5) % 12 - 5
+        chance_score = int(_CHANCE_SCORE_FACTOR * np.log(2.0 + cosines.size))
+        chroma_lengths = [[len(self._chroma_of(query))], [len(self._chroma_of(candidate))]]
+        paths = best_paths(_passage_gains(cosines), np.arange(len(cosines)), _PASSAGE_GAP, chance_score, most)
+        passages = []
+        for score, cells in paths:
+            local_spans = cells.reshape(2, 2) + np.array([0, 1])  # a span ends after its last frame
+            chroma_spans = (local_spans * LOCAL_STRIDE).clip(max=chroma_lengths)
+            start, end, candidate_start, candidate_end = chroma_spans.ravel() / FRAME_RATE
+            strength = score / chance_score
+            passages.append(Passage(start, end, candidate_start, candidate_end, strength, semitones, cosines))
         return passages
 
     def tempo(self, query: int, candidate: int, passage: Passage) -> float:
         from coverfuse.features.audio.timing import tempo_ratio
 
-        rows = FRAME_RATE * np.array([passage.start, passage.end])
-        columns = FRAME_RATE * np.array([passage.candidate_start, passage.candidate_end])
-        ours, theirs = (np.asarray(self.chroma[track]) for track in (query, candidate))
-        return tempo_ratio(ours, theirs, rows, columns, int(passage.semitones))
+        query_span = FRAME_RATE * np.array([passage.start, passage.end])
+        candidate_span = FRAME_RATE * np.array([passage.candidate_start, passage.candidate_end])
+        shift = int(passage.semitones)
+        return tempo_ratio(self._chroma_of(query), self._chroma_of(candidate), query_span, candidate_span, shift)
 
     def duplicates(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         from coverfuse.features.audio.timing import same_recording
 
-        pairs = ([np.asarray(self.chroma[track]) for track in pair] for pair in zip(queries, candidates, strict=True))
+        pairs = zip(map(self._chroma_of, queries), map(self._chroma_of, candidates), strict=True)
         return np.array([same_recording(*pair) for pair in pairs], bool)
 
-    def _in_best_key(self, query: int, candidate: int) -> tuple[int, np.ndarray]:
-        frames, starts = self.local
-        return in_best_key(*(frames[starts[track] : starts[track + 1]] for track in (query, candidate)))
+    def _local_of(self, track: int) -> np.ndarray:
+        return self.local[self.local_starts[track] : self.local_starts[track + 1]]
+
+    def _chroma_of(self, track: int) -> np.ndarray:
+        return np.asarray(self.chroma[track])
+
+    def _cosines_at_oti(self, query: int, candidate: int) -> np.ndarray:
+        """Return the cosines of the two tracks' local embeddings at their OTI, as (query's, candidate's)."""
+        shift, _ = _oti(self.whole[query], self.whole[candidate])
+        query_frames = _transposed(self._local_of(query), 0)
+        candidate_frames = _transposed(self._local_of(candidate), shift)
+        return byte_products(query_frames, candidate_frames, fast=False) * _PRODUCT_TO_COSINE
 
 
 class ChromaAlignment(Scorer):
     """Qmax and Dmax of plain chroma, at the OTI that the track embeddings (``whole``) choose."""
 
-    def __init__(self, features: tuple[Feature, ...], chroma: Sequence[np.ndarray | None], whole: np.ndarray):
+    def __init__(self, features: tuple[Feature, ...], chroma: Tracks, whole: np.ndarray):
         self.features = features
-        self.present, self.chroma, self.whole = presence(chroma), join_ragged(chroma), whole
+        self.present = presence(chroma)
+        self.chroma, self.starts = join_ragged(chroma)
+        self.whole = whole
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return _align_pairs(queries, candidates, self.whole, *self.chroma)
+        return _align_pairs(queries, candidates, self.whole, self.chroma, self.starts)
 
 
 def in_best_key(query: np.ndarray, candidate: np.ndarray) -> tuple[int, np.ndarray]:
-    """The shift at which local embeddings align best, and their cosines there.
+    """Find the shift in semitones at which two tracks' local embeddings align best. Return it and their cosines there.
 
     The OTI will not do: that of a short passage is unsure, and that of a long recording may be another song's.
     """
-    ours, theirs = (_turned(query, -shift % 12) for shift in range(12)), _turned(candidate, 0).T.astype(float32)
-    keys = enumerate(own.astype(float32) @ theirs * _SCALE for own in ours)
-    return max(keys, key=lambda key: best_score(_edge_gains(key[1]), np.arange(len(query)), _EDGE_GAP))
+    candidate_columns = _transposed(candidate, 0).T.astype(float32)
+
+    def cosines_at(shift: int) -> np.ndarray:
+        return _transposed(query, -shift % 12).astype(float32) @ candidate_columns * _PRODUCT_TO_COSINE
+
+    def path_score(shift_and_cosines: tuple[int, np.ndarray]) -> int:
+        return best_score(_passage_gains(shift_and_cosines[1]), np.arange(len(query)), _PASSAGE_GAP)
+
+    return max(((shift, cosines_at(shift)) for shift in range(12)), key=path_score)
 
 
-def _edge_gains(cosines: np.ndarray) -> np.ndarray:
-    return ((cosines - _EDGE) * 64).astype(np.int16)
+def _monotony(local: np.ndarray) -> float:
+    """Return the length of a track's mean local embedding, which is 1 if the track never changes."""
+    return np.linalg.norm(local[::3].mean(0, float32)) / _LOCAL_NORM
+
+
+def _passage_gains(cosines: np.ndarray) -> np.ndarray:
+    """Convert cosines to the gains of the stricter alignment that finds a passage's edges."""
+    return ((cosines - _PASSAGE_COSINE) * _GAIN_SCALE).astype(np.int16)
 
 
 @kernel
 def _in_key_of(
     query: int, candidates: np.ndarray, whole: np.ndarray, local: np.ndarray, starts: np.ndarray, cosines: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The candidates' frames at their OTI, end to end, and where each ends. Their tracks' ``cosines`` are filled in."""
+    """Return the candidates' local embeddings, end to end and each at its OTI, and where each candidate ends.
+
+    ``cosines`` is filled in with those of the whole embeddings.
+    """
     ends = (starts[candidates + 1] - starts[candidates]).cumsum()
     frames = np.empty((ends[-1], local.shape[1] * local.shape[2]), np.int8)
     for number, candidate in enumerate(candidates):
-        own = local[starts[candidate] : starts[candidate + 1]]
+        candidate_frames = local[starts[candidate] : starts[candidate + 1]]
         shift, cosines[number] = _oti(whole[query], whole[candidate])
-        _turn(own, shift, frames[ends[number] - len(own) : ends[number]])
+        _transpose_into(candidate_frames, shift, frames[ends[number] - len(candidate_frames) : ends[number]])
     return frames, ends
 
 
 @kernel
-def _match_blocks(products: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> None:
+def _fill_local_scores(products: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> None:
     """Fill in each pair's MaxMean and learned Qmax, from its rows of the ``products``."""
     for pair in range(len(ends)):
         block = products[ends[pair - 1] if pair else 0 : ends[pair]]
         cosines = np.empty(block.shape, float32)
-        given, scaled = block.ravel(), cosines.ravel()
-        for cell in range(len(given)):
-            scaled[cell] = float32(given[cell]) * _SCALE
+        flat_products, flat_cosines = block.ravel(), cosines.ravel()
+        for cell in range(len(flat_products)):
+            flat_cosines[cell] = float32(flat_products[cell]) * _PRODUCT_TO_COSINE
         scores[pair, 1] = _max_mean(cosines)
         scores[pair, 2] = _per_length(
-            best_score(_gains(cosines), np.arange(len(cosines)), _GAP) / 64, len(block), block.shape[1]
+            best_score(_gains(cosines), np.arange(len(cosines)), _GAP) / _GAIN_SCALE, len(block), block.shape[1]
         )
 
 
@@ -171,28 +218,29 @@ def _match_blocks(products: np.ndarray, ends: np.ndarray, scores: np.ndarray) ->
 def _align_pairs(
     queries: np.ndarray, candidates: np.ndarray, whole: np.ndarray, chroma: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
+    """Return each pair's Qmax and Dmax, scaled by ``_per_length``."""
     scores = np.empty((len(queries), 2), float32)
     for pair in range(len(queries)):
-        q, c = queries[pair], candidates[pair]
-        query, candidate = (
-            unit_frames(chroma[starts[q] : starts[q + 1]]),
-            unit_frames(chroma[starts[c] : starts[c + 1]]),
+        query, candidate = queries[pair], candidates[pair]
+        query_frames, candidate_frames = (
+            unit_frames(chroma[starts[query] : starts[query + 1]]),
+            unit_frames(chroma[starts[candidate] : starts[candidate + 1]]),
         )
-        qmax, dmax = qmax_dmax(query, candidate, _oti(whole[q], whole[c])[0])
-        scores[pair, 0] = _per_length(qmax, len(query), len(candidate))
-        scores[pair, 1] = _per_length(dmax, len(query), len(candidate))
+        qmax, dmax = qmax_dmax(query_frames, candidate_frames, _oti(whole[query], whole[candidate])[0])
+        scores[pair, 0] = _per_length(qmax, len(query_frames), len(candidate_frames))
+        scores[pair, 1] = _per_length(dmax, len(query_frames), len(candidate_frames))
     return scores
 
 
 @kernel
 def _per_length(score: float, height: int, width: int) -> float:
-    """A path's score as a share of the tracks' length; the root evens out its long tail."""
+    """Divide a path's score by the tracks' length, mostly the shorter's. The square root evens out its long tail."""
     return np.sqrt(score / (min(height, width) ** 0.75 * max(height, width) ** 0.25))
 
 
 @kernel
 def _oti(query: np.ndarray, candidate: np.ndarray) -> tuple[int, float]:
-    """The OTI at which two track embeddings agree most, and their cosine there."""
+    """Return the OTI at which two track embeddings agree most, and their cosine there."""
     products = query @ candidate.T
     cosines = np.zeros(12, float32)
     for shift in range(12):
@@ -201,21 +249,19 @@ def _oti(query: np.ndarray, candidate: np.ndarray) -> tuple[int, float]:
     return int(cosines.argmax()), cosines.max()
 
 
-def _cosines(query: np.ndarray, candidate: np.ndarray, shift: int) -> np.ndarray:
-    return byte_products(_turned(query, 0), _turned(candidate, shift), fast=False) * _SCALE
-
-
-def _turned(frames: np.ndarray, shift: int) -> np.ndarray:
-    _turn(frames, shift, turned := np.empty((len(frames), frames[0].size), np.int8))
-    return turned
+def _transposed(frames: np.ndarray, shift: int) -> np.ndarray:
+    """Return (frames, 12, d) local embeddings as (frames, 12 * d), transposed down by ``shift`` semitones."""
+    transposed = np.empty((len(frames), frames[0].size), np.int8)
+    _transpose_into(frames, shift, transposed)
+    return transposed
 
 
 @kernel
-def _turn(frames: np.ndarray, shift: int, turned: np.ndarray) -> None:
-    """Write local embeddings as rows, transposed by ``shift``."""
-    stored, cut = frames.reshape(len(frames), -1), shift * frames.shape[2]
-    for i in range(len(stored)):
-        tail, head, front, back = stored[i, cut:], stored[i, :cut], turned[i], turned[i, stored.shape[1] - cut :]
+def _transpose_into(frames: np.ndarray, shift: int, out: np.ndarray) -> None:
+    """Write ``_transposed(frames, shift)`` into ``out``: each row's first ``shift`` keys move to its end."""
+    rows, cut = frames.reshape(len(frames), -1), shift * frames.shape[2]
+    for i in range(len(rows)):
+        tail, head, front, back = rows[i, cut:], rows[i, :cut], out[i], out[i, rows.shape[1] - cut :]
         for j in range(len(tail)):
             front[j] = tail[j]
         for j in range(len(head)):
@@ -224,7 +270,7 @@ def _turn(frames: np.ndarray, shift: int, turned: np.ndarray) -> None:
 
 @kernel
 def _max_mean(cosines: np.ndarray) -> float:
-    """MaxMean in both directions, with the shorter track's counting for more, so that a clip is found."""
+    """Average MaxMean over both directions. The shorter track's counts for more, so that a clip is found."""
     height, width = cosines.shape
     column_best, row_total = cosines[0].copy(), 0.0
     for i in range(height):
@@ -233,19 +279,21 @@ def _max_mean(cosines: np.ndarray) -> float:
             best = max(best, row[j])
             column_best[j] = max(column_best[j], row[j])
         row_total += float(best)
-    share = width**2 / (height**2 + width**2)
-    return share * row_total / height + (1 - share) * column_best.mean()
+    row_weight = width**2 / (height**2 + width**2)
+    return row_weight * row_total / height + (1 - row_weight) * column_best.mean()
 
 
 @kernel
-def _learned_passage(cosines: np.ndarray) -> tuple[int, int, int, int]:
+def _best_path(cosines: np.ndarray) -> tuple[int, int, int, int]:
+    """Return the first and last row, and the first and last column, of the path that learned Qmax scores."""
     return find_passage(_gains(cosines), np.arange(len(cosines)), _GAP)
 
 
 @kernel
 def _gains(cosines: np.ndarray) -> np.ndarray:
+    """Convert cosines to the gains of the alignment that learned Qmax scores."""
     gains = np.empty(cosines.shape, np.int16)
-    given, cells = cosines.ravel(), gains.ravel()
-    for cell in range(len(given)):
-        cells[cell] = np.int16(np.int32((given[cell] - float32(LIKE)) * float32(64)))
+    flat_cosines, flat_gains = cosines.ravel(), gains.ravel()
+    for cell in range(len(flat_cosines)):
+        flat_gains[cell] = np.int16(np.int32((flat_cosines[cell] - float32(LIKE)) * float32(_GAIN_SCALE)))
     return gains

@@ -20,28 +20,32 @@ if TYPE_CHECKING:
 LEARNED = (Feature("embedding", 1.0), Feature("maxmean", 1.0), Feature("learned_qmax", 3.0))
 ALIGNED = (Feature("qmax", 1.5, cost="slow"), Feature("dmax", 0.25, cost="slow"))
 XCOVER = Feature("xcover", 2.0)
-_READING_VERSION, _CHROMA_VERSION = 1, 2  # of how chroma is read, and of how audio becomes it
-_WINDOWS_AT_ONCE = 32
-_SHORTEST = 10  # frames with sound; fewer cannot be aligned
+_READING_VERSION = 1  # of how a supplied chroma file is read; part of its key in the store
+_CHROMA_VERSION = 2  # of how audio becomes chroma; likewise
+_CUTS_PER_BATCH = 32  # how many cut-out spans the encoder takes at once
+_MIN_AUDIBLE_FRAMES = 10  # a track with fewer frames of sound cannot be aligned
 
 
 class Audio(Modality):
     name = "audio"
     columns = ("audio", "chroma")
     features = (*LEARNED, *ALIGNED, XCOVER)
-    version, oldest_version = 2, 1
+    version = 2
+    oldest_version = 1
     add_ons = ("xcover",)
     hears_any_sound = True
 
     def models(self, collection: Collection) -> dict[str, Model]:
         models = {"encoder": _encoder(collection)}
-        if folder := collection.settings.models.get("xcover"):
+        folder = collection.settings.models.get("xcover")
+        if folder:
             models["xcover"] = collection.find_model(folder)
         return models
 
     def requests(self, collection: Collection) -> list[Request]:
         requests = chroma_requests(collection)
-        if folder := collection.settings.models.get("xcover"):
+        folder = collection.settings.models.get("xcover")
+        if folder:
             from coverfuse.features.audio.xcover import xcover_request
 
             requests.append(xcover_request(collection, folder))
@@ -52,22 +56,16 @@ class Audio(Modality):
         return {"chroma": chroma, **_embeddings(collection, chroma), "xcover": collection.parts("xcover", "chunks")}
 
     def upgrade(self, collection: Collection, version: int) -> Representation:
+        """Embed the saved chroma again, since the encoder may have changed."""
         return collection.arrays | _embeddings(collection, collection.array("chroma"))
 
     def seconds(self, collection: Collection) -> np.ndarray:
         return lengths(collection.array("chroma")) / FRAME_RATE
 
     def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
-        whole = collection.array("chroma")
-        frames = [(whole[row], np.s_[round(start * FRAME_RATE) : round(end * FRAME_RATE)]) for row, start, end in spans]
-        chroma = [None if own is None else _if_audible(own[span]) for own, span in frames]
-        encode = functools.partial(_encode, _encoder(collection), collection.settings.device)
-        audible = [own for own in chroma if own is not None]
-        batches = [audible[start : start + _WINDOWS_AT_ONCE] for start in range(0, len(audible), _WINDOWS_AT_ONCE)]
-        encoded = collection.resources.workers.map(encode, batches, "", network=True)
-        results = itertools.chain.from_iterable(list(encoded))  # too quick to make to be worth storing
-        tracks = [{} if own is None else next(results) for own in chroma]
-        return {"chroma": chroma} | {name: [track.get(name) for track in tracks] for name in ("whole", "local")}
+        track_chroma = collection.array("chroma")
+        chroma = [_cut_chroma(track_chroma[row], start, end) for row, start, end in spans]
+        return {"chroma": chroma, **_unstored_embeddings(collection, chroma)}
 
     def scorers(self, collection: Collection) -> list[Scorer]:
         if not presence(collection.array("chroma")).any():
@@ -75,32 +73,47 @@ class Audio(Modality):
         from coverfuse.features.audio.matching import ChromaAlignment, LearnedMatch
         from coverfuse.features.scorers import MaxMean, judged_by
 
-        learned = LearnedMatch(LEARNED, *map(collection.array, ("whole", "local", "chroma")))
-        aligned = ChromaAlignment(ALIGNED, collection.array("chroma"), learned.whole)
-        frames = lengths(collection.array("chroma"))
-        return [*judged_by([learned, aligned], frames), MaxMean(XCOVER, collection.array("xcover"))]
+        chroma = collection.array("chroma")
+        learned = LearnedMatch(LEARNED, collection.array("whole"), collection.array("local"), chroma)
+        aligned = ChromaAlignment(ALIGNED, chroma, learned.whole)
+        return [*judged_by([learned, aligned], lengths(chroma)), MaxMean(XCOVER, collection.array("xcover"))]
 
 
 def chroma_requests(collection: Collection) -> list[Request]:
-    """Chroma from the user's files where there are any, and else from audio."""
+    """Request each track's chroma: from the user's chroma file if it has one, and else from its audio."""
     supplied = collection.has("chroma")
     return [
         Request(
-            "supplied-chroma", _READING_VERSION, supplied, _read, source="chroma", hint="chroma_rate", network=False
+            "supplied-chroma",
+            _READING_VERSION,
+            supplied,
+            _read_supplied,
+            source="chroma",
+            hint="chroma_rate",
+            network=False,
         ),
         Request("chroma", _CHROMA_VERSION, collection.has("audio") & ~supplied, _compute, network=False),
     ]
 
 
 def chroma_of(collection: Collection) -> list[np.ndarray | None]:
-    """Each track's chroma; None if it has none, or too little sound to compare."""
-    found = zip(collection.parts("supplied-chroma", "chroma"), collection.parts("chroma", "chroma"), strict=True)
-    chroma = [computed if supplied is None else supplied for supplied, computed in found]
-    return [None if own is None else _if_audible(own) for own in chroma]
+    """Return each track's chroma; None if it has none, or too little sound to compare."""
+    sources = zip(collection.parts("supplied-chroma", "chroma"), collection.parts("chroma", "chroma"), strict=True)
+    return [_if_audible(computed if supplied is None else supplied) for supplied, computed in sources]
 
 
-def _if_audible(chroma: np.ndarray) -> np.ndarray | None:
-    return chroma if np.count_nonzero(np.ptp(chroma, axis=1)) >= _SHORTEST else None
+def _cut_chroma(chroma: np.ndarray | None, start: float, end: float) -> np.ndarray | None:
+    """Return the chroma from ``start`` to ``end`` seconds, if it has enough sound."""
+    if chroma is None:
+        return None
+    return _if_audible(chroma[round(start * FRAME_RATE) : round(end * FRAME_RATE)])
+
+
+def _if_audible(chroma: np.ndarray | None) -> np.ndarray | None:
+    """Return the chroma if enough of its frames have sound, and else None. A silent frame is flat."""
+    if chroma is None or np.count_nonzero(np.ptp(chroma, axis=1)) < _MIN_AUDIBLE_FRAMES:
+        return None
+    return chroma
 
 
 def _encoder(collection: Collection) -> Model:
@@ -108,29 +121,46 @@ def _encoder(collection: Collection) -> Model:
 
 
 def _embeddings(collection: Collection, chroma: list[np.ndarray | None]) -> Representation:
+    """Embed each track's chroma, or read its embeddings from the store."""
     model = _encoder(collection)
     encode = functools.partial(_encode, model, collection.settings.device)
-    encoded = collection.resources.cached("chroma-encoder", model.digest, chroma, encode)
-    return {name: [track[name] if track else None for track in encoded] for name in ("whole", "local")}
+    return _by_name(collection.resources.cached("chroma-encoder", model.digest, chroma, encode))
+
+
+def _unstored_embeddings(collection: Collection, chroma: list[np.ndarray | None]) -> Representation:
+    """Embed each span's chroma without the store. Such embeddings are too quick to make to be worth keeping."""
+    encode = functools.partial(_encode, _encoder(collection), collection.settings.device)
+    audible = [frames for frames in chroma if frames is not None]
+    batches = [audible[start : start + _CUTS_PER_BATCH] for start in range(0, len(audible), _CUTS_PER_BATCH)]
+    encoded_batches = list(collection.resources.workers.map(encode, batches, "", network=True))
+    encoded = itertools.chain.from_iterable(encoded_batches)
+    return _by_name([None if frames is None else next(encoded) for frames in chroma])
+
+
+def _by_name(embeddings: Sequence[Arrays | None]) -> Representation:
+    """Regroup the encoder's results, from a dict for each track to a list for each name."""
+    whole = [track["whole"] if track else None for track in embeddings]
+    local = [track["local"] if track else None for track in embeddings]
+    return {"whole": whole, "local": local}
 
 
 def _encode(model: Model, device: str, batch: list[np.ndarray]) -> list[Arrays]:
     from coverfuse.models.chroma_encoder import embed
 
     with NETWORK:
-        network = _network(model, device)
+        network = _load_network(model, device)
     with cores.busy():
         return embed(network, batch)
 
 
 @functools.lru_cache(maxsize=2)
-def _network(model: Model, device: str) -> "ChromaEncoder":
+def _load_network(model: Model, device: str) -> "ChromaEncoder":
     from coverfuse.models.chroma_encoder import load_encoder
 
     return load_encoder(model.local_path(), device)
 
 
-def _read(recording: Recording) -> Arrays:
+def _read_supplied(recording: Recording) -> Arrays:
     from coverfuse.features.audio.chroma import read_chroma
 
     return {"chroma": read_chroma(recording.track["chroma"], recording.track["chroma_rate"])}

@@ -10,7 +10,7 @@ from coverfuse.features.arrays import Representation, last_times, lengths, pack_
 from coverfuse.features.bags import as_matrix, keys_of, weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
-from coverfuse.features.lyrics.romanising import runs_of, skeleton
+from coverfuse.features.lyrics.romanising import SKELETON_BASE, consonant_ngrams, skeleton
 from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_states
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, judged_by
@@ -19,17 +19,22 @@ from coverfuse.features.speech.requests import may_have_singing, speech_models
 from coverfuse.features.text.cleaning import clean_lyrics, clean_transcript, words_of
 from coverfuse.models.hub import SENTENCE_MODEL
 
-TFIDF, ROMANISED = Feature("tfidf", 2.0), Feature("romanised", 1.0)
-LEVENSHTEIN, WER = Feature("levenshtein", 0.3), Feature("wer", 0.5)
-SBERT, WHISPER = Feature("sbert", 0.3), Feature("whisper", 1.0)
+TFIDF = Feature("tfidf", 2.0)
+ROMANISED = Feature("romanised", 1.0)
+LEVENSHTEIN = Feature("levenshtein", 0.3)
+WER = Feature("wer", 0.5)
+SBERT = Feature("sbert", 0.3)
+WHISPER = Feature("whisper", 1.0)
 HEAD = Feature("head", 0.3)
+_MAX_RARITY_BYTES = 12  # a term counts as rarer the longer it is, up to this length
 
 
 class Lyrics(Modality):
     name = "lyrics"
     columns = ("audio", "lyrics")
     features = (TFIDF, LEVENSHTEIN, WER, ROMANISED, SBERT, WHISPER, HEAD)
-    version, oldest_version = 2, 1
+    version = 2
+    oldest_version = 1
     add_ons = ("head",)
 
     def models(self, collection: Collection) -> dict[str, Model]:
@@ -38,8 +43,9 @@ class Lyrics(Modality):
             models["whisper"] = speech_models(collection.resources).whisper
         if collection.has(*self.columns).any():
             models["sbert"] = collection.find_model(SENTENCE_MODEL)
-        if folder := collection.settings.models.get("lyrics"):
-            models["head"] = collection.find_model(folder)
+        head_folder = collection.settings.models.get("lyrics")
+        if head_folder:
+            models["head"] = collection.find_model(head_folder)
         return models
 
     def requests(self, collection: Collection) -> list[Request]:
@@ -52,48 +58,44 @@ class Lyrics(Modality):
             "text": list(map(pack_text, texts)),
             "meaning": sentence_vectors(collection.resources, SENTENCE_MODEL, texts),
             "windows": whitened_states(collection, collection.parts("transcript", "states")),
-            **{name: collection.parts("transcript", name) for name in ("word_times", "state_times")},
+            "word_times": collection.parts("transcript", "word_times"),
+            "state_times": collection.parts("transcript", "state_times"),
         }
 
     def seconds(self, collection: Collection) -> np.ndarray:
         return last_times(collection.array("word_times"))
 
     def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
-        """Only heard words have times. A few lines say too little of a song's meaning, so that is left out."""
-        texts = [""] * len(spans)
-        windows: list[np.ndarray | None] = [None] * len(spans)
-        tracks = [unpack_text(text).split() for text in collection.array("text")]
-        for place, (row, start, end) in enumerate(spans):
-            words, phrases, states = (collection.array(name)[row] for name in ("word_times", "state_times", "windows"))
-            if words is not None and len(words) == len(tracks[row]):
-                texts[place] = clean_transcript(
-                    " ".join(itertools.compress(tracks[row], (start <= words) & (words < end)))
-                )
-            if texts[place] and phrases is not None and states is not None:
-                windows[place] = states[(start <= phrases) & (phrases < end)]
-        windows = [own if own is not None and len(own) else None for own in windows]
+        """Cut transcribed lyrics, which alone have times. A few lines tell too little of a song to have a meaning."""
+        track_words = [unpack_text(text).split() for text in collection.array("text")]
+        word_times = collection.array("word_times")
+        states = collection.array("windows")
+        state_times = collection.array("state_times")
+        texts = []
+        windows = []
+        for row, start, end in spans:
+            text = _cut_text(track_words[row], word_times[row], start, end)
+            texts.append(text)
+            windows.append(_cut_states(states[row], state_times[row], start, end) if text else None)
         return represent_words(texts) | {"windows": windows, "meaning": [None] * len(spans)}
 
-    def upgrade(self, collection: Collection, version: int) -> Representation:
-        if version == self.version:
-            return collection.arrays
-        letters, windows = collection.array("letters"), collection.array("windows")
-        words = represent_words(list(map(unpack_text, letters)))
-        return collection.arrays | words | {"text": letters, "windows": whitened_states(collection, windows)}
-
     def scorers(self, collection: Collection) -> list[Scorer]:
-        meaning, windows = collection.array("meaning"), collection.array("windows")
-        consonants = collection.array("skeleton")  # as many in any script, unlike words or letters
-        amounts = lengths(consonants)
+        meanings = collection.array("meaning")
+        windows = collection.array("windows")
+        skeletons = collection.array("skeleton")
+        consonant_counts = lengths(skeletons)  # a lyric has as many in any script, unlike words or letters
+        on_words = [*word_scorers(collection.arrays), Cosine(SBERT, whitened_meanings(meanings))]
+        romanised = TfIdf(ROMANISED, collection.array("runs"))
         scorers = [
-            *judged_by([*word_scorers(collection.arrays), Cosine(SBERT, whitened_meanings(meaning))], amounts),
-            *judged_by([TfIdf(ROMANISED, collection.array("runs"))], amounts, Composition(consonants, 9)),
+            *judged_by(on_words, consonant_counts),
+            *judged_by([romanised], consonant_counts, Composition(skeletons, SKELETON_BASE)),
             *judged_by([MaxMean(WHISPER, windows)], lengths(windows)),
         ]
-        if scorers[0].present.any() and (folder := collection.settings.models.get("lyrics")):
+        head_folder = collection.settings.models.get("lyrics")
+        if head_folder and on_words[0].present.any():
             from coverfuse.models.lyric_head import apply_head
 
-            scorers.append(Cosine(HEAD, apply_head(folder, meaning)))
+            scorers.append(Cosine(HEAD, apply_head(head_folder, meanings)))
         return scorers
 
     def as_text(self, collection: Collection) -> list[str]:
@@ -101,48 +103,75 @@ class Lyrics(Modality):
 
 
 class WordPairs(TfIdf):
-    """Words and word pairs. Read backwards, a text keeps its vocabulary and loses its lines, which tells chance."""
+    """The cosine of two bags of words and word pairs."""
 
     def __init__(self, bags: Sequence[np.ndarray | None], reversed_bags: Sequence[np.ndarray | None]):
         super().__init__(TFIDF, bags)
         self.reversed_bags = as_matrix(reversed_bags)
 
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Score against the candidate read backwards, which keeps its vocabulary and loses its lines."""
         return np.asarray(self.bags[queries].multiply(self.reversed_bags[candidates]).sum(1))[:, 0]
 
 
 def lyrics_of(collection: Collection) -> list[str]:
-    """Each track's cleaned lyrics, transcribed or else supplied; empty if it has none."""
-    found = zip(collection.parts("transcript", "text"), collection.text("lyrics"), strict=True)
-    texts = [clean_lyrics(supplied) if heard is None else unpack_text(heard) for heard, supplied in found]
-    return [text if sung else "" for text, sung in zip(texts, may_have_singing(collection), strict=True)]
+    """Return each track's cleaned lyrics, transcribed or else supplied; empty if it has none."""
+    sources = zip(collection.parts("transcript", "text"), collection.text("lyrics"), strict=True)
+    texts = [
+        clean_lyrics(supplied) if transcript is None else unpack_text(transcript) for transcript, supplied in sources
+    ]
+    return [text if may_be_sung else "" for text, may_be_sung in zip(texts, may_have_singing(collection), strict=True)]
 
 
 def represent_words(texts: Sequence[str]) -> Representation:
-    """Each text as a bag of words and word pairs, as letters, as one character a word, and romanised."""
-    words, skeletons = [words_of(text) for text in texts], list(map(skeleton, texts))
-    characters = ("".join(map(chr, 0x10000 + keys_of(track) % 0x100000)) for track in words)
+    """Represent each text as a bag of words and word pairs, as letters, as one character a word, and romanised."""
+    word_lists = [words_of(text) for text in texts]
+    skeletons = [skeleton(text) for text in texts]
     return {
-        "bag": list(map(_word_bag, words)),
-        "reversed": [_word_bag(track[::-1]) for track in words],
-        "letters": [pack_text(" ".join(track)) for track in words],
-        "words": list(map(pack_text, characters)),
+        "bag": [_word_bag(words) for words in word_lists],
+        "reversed": [_word_bag(words[::-1]) for words in word_lists],
+        "letters": [pack_text(" ".join(words)) for words in word_lists],
+        "words": [pack_text(_one_character_each(words)) for words in word_lists],
         "skeleton": list(skeletons),
-        "runs": [weighted_bag(runs_of(track)) for track in skeletons],
+        "runs": [weighted_bag(consonant_ngrams(consonants)) for consonants in skeletons],
     }
 
 
-def _word_bag(words: list[str]) -> np.ndarray | None:
-    """In any language, a longer term is a rarer one."""
-    terms = [*words, *map(" ".join, itertools.pairwise(words))]
-    return weighted_bag(keys_of(terms), np.minimum([len(term.encode()) for term in terms], 12))
-
-
-def word_scorers(tracks: Representation) -> list[Scorer]:
-    """The features that need no model. ``wer`` is 1 - word error rate, with the longer text as the reference."""
-    letters, words = (list(map(unpack_text, tracks[name])) for name in ("letters", "words"))
+def word_scorers(arrays: Representation) -> list[Scorer]:
+    """Make the scorers that need no model. ``wer`` is 1 - word error rate, with the longer text as the reference."""
+    letters = list(map(unpack_text, arrays["letters"]))
+    words = list(map(unpack_text, arrays["words"]))
     return [
-        WordPairs(tracks["bag"], tracks["reversed"]),
+        WordPairs(arrays["bag"], arrays["reversed"]),
         Strings(LEVENSHTEIN, letters, Levenshtein.normalized_similarity),
         Strings(WER, words, Levenshtein.normalized_similarity),
     ]
+
+
+def _word_bag(words: list[str]) -> np.ndarray | None:
+    """Make a bag of words and word pairs. Each weighs by its length, since in any language a longer term is rarer."""
+    terms = [*words, *map(" ".join, itertools.pairwise(words))]
+    rarities = np.minimum([len(term.encode()) for term in terms], _MAX_RARITY_BYTES)
+    return weighted_bag(keys_of(terms), rarities)
+
+
+def _one_character_each(words: list[str]) -> str:
+    """Hash each word to a character of Unicode's supplementary planes, so that an edit distance counts words."""
+    code_points = 0x10000 + keys_of(words) % 0x100000
+    return "".join(map(chr, code_points))
+
+
+def _cut_text(words: list[str], times: np.ndarray | None, start: float, end: float) -> str:
+    """Return the cleaned text that is sung from ``start`` to ``end`` seconds; empty unless every word has a time."""
+    if times is None or len(times) != len(words):
+        return ""
+    is_within = (start <= times) & (times < end)
+    return clean_transcript(" ".join(itertools.compress(words, is_within)))
+
+
+def _cut_states(states: np.ndarray | None, times: np.ndarray | None, start: float, end: float) -> np.ndarray | None:
+    """Return Whisper's states from ``start`` to ``end`` seconds; None if there are none."""
+    if states is None or times is None:
+        return None
+    within = states[(start <= times) & (times < end)]
+    return within if len(within) else None

@@ -8,23 +8,33 @@ import numpy as np
 import regex
 from anyascii import anyascii
 
-_CLASSES = ("kgqcx", "td", "pbf", "szj", "m", "n", "lr", "vw")
-_DIGITS = {ord(letter): str(number) for number, letters in enumerate(_CLASSES, 1) for letter in letters}
-_HISSED = regex.compile(r"t?ch|c(?=[ei])|ts|dz|dj")
-_RUNS = (5, 6, 7)
+_CONSONANT_CLASSES = ("kgqcx", "td", "pbf", "szj", "m", "n", "lr", "vw")  # numbered from 1
+SKELETON_BASE = len(_CONSONANT_CLASSES) + 1  # every number in a skeleton is below this
+_LETTER_TO_DIGIT = str.maketrans(
+    "".join(_CONSONANT_CLASSES),
+    "".join(str(number) * len(letters) for number, letters in enumerate(_CONSONANT_CLASSES, 1)),
+)
+_SIBILANT_SPELLING = regex.compile(r"t?ch|c(?=[ei])|ts|dz|dj")
+_NGRAM_SIZES = (5, 6, 7)
 
 
 def skeleton(text: str) -> np.ndarray:
-    """A number from 1 to 8 for each consonant. A doubled one counts once."""
-    # In other scripts a romanised c is never a k, and the Indic sign of any nasal comes out as m.
+    """Reduce a text to a number from 1 to 8 for each consonant. A doubled one counts once."""
+    # In other scripts, a romanised c is never a k.
     latin = regex.sub(r"\P{Latin}+", lambda run: anyascii(run[0]).lower().replace("c", "s"), text)
-    letters = regex.sub("m(?=[tdkgsj])", "n", _HISSED.sub("s", anyascii(latin).lower()))
-    digits = regex.sub("[^a-z]", "", letters).translate(_DIGITS)
-    single = regex.sub(r"(\d)\1+", r"\1", regex.sub("[a-z]", "", digits))
-    return np.frombuffer(single.encode(), np.uint8) - np.uint8(ord("0"))
+    letters = _SIBILANT_SPELLING.sub("s", anyascii(latin).lower())
+    letters = regex.sub("m(?=[tdkgsj])", "n", letters)  # the Indic sign of any nasal is romanised as m
+    letters = regex.sub("[^a-z]", "", letters)
+    digits = regex.sub("[a-z]", "", letters.translate(_LETTER_TO_DIGIT))  # drops the letters of no class
+    undoubled = regex.sub(r"(\d)\1+", r"\1", digits)
+    return np.frombuffer(undoubled.encode(), np.uint8) - np.uint8(ord("0"))
 
 
-def runs_of(digits: np.ndarray) -> np.ndarray:
-    """Each run of five to seven of a skeleton's consonants as one number."""
-    runs = [np.convolve(digits.astype(np.int64), 9 ** np.arange(n), "valid") for n in _RUNS if n <= len(digits)]
-    return np.concatenate([np.zeros(0, np.int64), *runs])
+def consonant_ngrams(consonants: np.ndarray) -> np.ndarray:
+    """Encode each run of five to seven of a skeleton's ``consonants`` as one number, of which they are the digits."""
+    digits = consonants.astype(np.int64)
+    ngrams = [np.zeros(0, np.int64)]
+    for size in _NGRAM_SIZES:
+        if size <= len(digits):
+            ngrams.append(np.convolve(digits, SKELETON_BASE ** np.arange(size), "valid"))
+    return np.concatenate(ngrams)

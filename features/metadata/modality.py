@@ -71,13 +71,6 @@ class Metadata(Modality):
             "meaning": sentence_vectors(collection.resources, tuned.get("titles", SENTENCE_MODEL), sentences),
         }
 
-    def upgrade(self, collection: Collection, version: int) -> Representation:
-        untitled = np.array(_untitled(collection), bool) & ~collection.has("video_title")
-        return {
-            name: [None if gone else array for array, gone in zip(arrays, untitled, strict=True)]
-            for name, arrays in collection.arrays.items()
-        }
-
     def scorers(self, collection: Collection) -> list[Scorer]:
         tracks = collection.arrays
         tuned = collection.settings.models
@@ -99,7 +92,7 @@ def _titles(collection: Collection) -> tuple[list[str], list[str]]:
     """Return each track's main title, which is its song's or else its video's; and its video's, if it has both."""
     titles = []
     second_titles = []
-    cells = zip(collection.text("title"), collection.text("video_title"), _untitled(collection), strict=True)
+    cells = zip(collection.text("title"), collection.text("video_title"), untitled_tracks(collection), strict=True)
     for title, video_title, is_untitled in cells:
         has_song_title = bool(title) and not is_untitled
         titles.append(title if has_song_title else video_title)
@@ -107,7 +100,7 @@ def _titles(collection: Collection) -> tuple[list[str], list[str]]:
     return titles, second_titles
 
 
-def _untitled(collection: Collection) -> list[bool]:
+def untitled_tracks(collection: Collection) -> list[bool]:
     """Return, for each track, whether its title is a placeholder, or a file's name that names no song."""
     titles = zip(collection.text("title"), named_by_file(collection.tracks), strict=True)
     return [is_placeholder(title) or (is_file_name and is_working_name(title)) for title, is_file_name in titles]

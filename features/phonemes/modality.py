@@ -13,22 +13,25 @@ from coverfuse.features.lyrics.modality import lyrics_of
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Strings, TfIdf, judged_by
 from coverfuse.features.speech.requests import may_have_singing, speech_models
-from coverfuse.features.text.inventory import PHONES, SURPRISES, from_ipa, from_numbers, to_ipa, to_numbers
+from coverfuse.features.text.inventory import PHONES, SURPRISALS, from_ipa, from_numbers, to_ipa, to_numbers
 
 LEVENSHTEIN = Feature("levenshtein", 0.5)
 TFIDF = Feature("tfidf", 1.0)
 LOCAL = Feature("local", 2.5)
-_G2P_VERSION = 2  # of the inventory and the pronunciation rules
-_LEAST_PHONES, _LEAST_PER_SECOND = 12, 0.15  # fewer, heard in audio, are an instrumental's stray sounds
+_G2P_VERSION = 2  # of the inventory and the pronunciation rules; part of a pronunciation's key in the store
+_MIN_PHONES = 12  # fewer, heard in audio, are an instrumental's stray sounds
+_MIN_PHONES_PER_SECOND = 0.15  # and so are sparser ones
+_NGRAM_SIZES = (3, 4, 5)
 # The edit distance of unrelated songs' phones as a share of the longer, by the ratio of their lengths.
-_BY_CHANCE = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}
+_CHANCE_DISTANCES = {0: 1.0, 0.1: 0.912, 0.3: 0.82, 0.5: 0.776, 0.7: 0.767, 0.8: 0.777, 0.9: 0.796, 1: 0.827}
 
 
 class Phonemes(Modality):
     name = "phonemes"
     columns = ("audio", "lyrics", "phonemes")
     features = (LEVENSHTEIN, TFIDF, LOCAL)
-    version, oldest_version = 2, 1
+    version = 2
+    oldest_version = 1
 
     def models(self, collection: Collection) -> dict[str, Model]:
         if not self.requests(collection):
@@ -46,26 +49,25 @@ class Phonemes(Modality):
         return {
             "numbers": list(numbers),
             "times": collection.parts("phones", "times"),
-            "bag": list(map(_ngrams, numbers)),
+            "bag": list(map(ngram_bag, numbers)),
         }
-
-    def upgrade(self, collection: Collection, version: int) -> Representation:
-        bags = [None if track is None else _ngrams(track) for track in collection.array("numbers")]
-        return collection.arrays | {"bag": bags}
 
     def seconds(self, collection: Collection) -> np.ndarray:
         return last_times(collection.array("times"))
 
     def cut(self, collection: Collection, spans: Sequence[tuple[int, float, float]]) -> Representation:
-        """Only heard phones have times."""
+        """Cut the phones that were heard in audio, which alone have times."""
         arrays: Representation = {name: [None] * len(spans) for name in ("numbers", "times", "bag")}
-        for place, (row, start, end) in enumerate(spans):
-            numbers, times = collection.array("numbers")[row], collection.array("times")[row]
-            if numbers is not None and times is not None:
-                span = slice(*times.searchsorted([start, end]))
-                if len(own := numbers[span]) >= _LEAST_PHONES:
-                    arrays["numbers"][place], arrays["bag"][place] = own, _ngrams(own)
-                    arrays["times"][place] = times[span] - np.float32(start)
+        for position, (row, start, end) in enumerate(spans):
+            numbers = collection.array("numbers")[row]
+            times = collection.array("times")[row]
+            if numbers is None or times is None:
+                continue
+            span = slice(*times.searchsorted([start, end]))
+            if len(numbers[span]) >= _MIN_PHONES:
+                arrays["numbers"][position] = numbers[span]
+                arrays["times"][position] = times[span] - np.float32(start)
+                arrays["bag"][position] = ngram_bag(numbers[span])
         return arrays
 
     def scorers(self, collection: Collection) -> list[Scorer]:
@@ -74,9 +76,14 @@ class Phonemes(Modality):
             return []
         from coverfuse.features.phonemes.local_alignment import LocalAlignment
 
-        whole = [PhoneLevenshtein(_phone_strings(collection)), TfIdf(TFIDF, collection.array("bag"))]
-        local, counts = LocalAlignment(LOCAL, numbers, collection.array("times")), lengths(numbers)
-        return judged_by(whole, counts, Composition(numbers, len(PHONES))) + judged_by([local], counts)
+        levenshtein = PhoneLevenshtein(_phone_strings(collection))
+        ngrams = TfIdf(TFIDF, collection.array("bag"))
+        local = LocalAlignment(LOCAL, numbers, collection.array("times"))
+        phone_counts = lengths(numbers)
+        return [
+            *judged_by([levenshtein, ngrams], phone_counts, Composition(numbers, len(PHONES))),
+            *judged_by([local], phone_counts),
+        ]
 
     def as_text(self, collection: Collection) -> list[str]:
         return list(map(to_ipa, _phone_strings(collection)))
@@ -85,7 +92,7 @@ class Phonemes(Modality):
 class PhoneLevenshtein(Strings):
     """1 less the edit distance over phones, divided by a length that treats all unrelated pairs alike.
 
-    For strings of one length, that is their length. Otherwise the longer length alone would favour strangers
+    For strings of one length, that is their length. Otherwise the longer length alone would favour non-covers
     of a different length, whose spare phones let more of the rest match by chance.
     """
 
@@ -95,21 +102,40 @@ class PhoneLevenshtein(Strings):
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         shorter, longer = np.sort([self.lengths[queries], self.lengths[candidates]], axis=0)
-        length = longer * np.interp(shorter / longer, list(_BY_CHANCE), list(_BY_CHANCE.values())) / _BY_CHANCE[1]
-        return (1 - super().score(queries, candidates) / length[:, None]).clip(0)
+        chance_distance = np.interp(shorter / longer, list(_CHANCE_DISTANCES), list(_CHANCE_DISTANCES.values()))
+        effective_length = longer * chance_distance / _CHANCE_DISTANCES[1]
+        distances = super().score(queries, candidates)
+        return (1 - distances / effective_length[:, None]).clip(0)
 
 
 def phones_of(collection: Collection) -> list[str]:
-    """Each track's phone string: supplied, else heard in its audio, else pronounced from its lyrics."""
-    heard, supplied = collection.results("phones"), collection.text("phonemes")
-    pronounced = _pronounced(collection, [not (a or b) for a, b in zip(heard, supplied, strict=True)])
+    """Return each track's phone string: supplied, else heard in its audio, else pronounced from its lyrics."""
+    heard = collection.results("phones")
+    supplied = collection.text("phonemes")
+    needs_g2p = [not heard[row] and not supplied[row] for row in range(len(collection))]
+    pronounced = _pronounced(collection, needs_g2p)
     phones = []
-    for row, sung in enumerate(may_have_singing(collection)):
-        if found := heard[row]:
-            phones.append(_if_sung(found))
+    for row, may_be_sung in enumerate(may_have_singing(collection)):
+        heard_arrays = heard[row]  # only a track without supplied phones is listened to
+        if heard_arrays:
+            phones.append(_if_sung(heard_arrays))
+        elif may_be_sung:
+            phones.append(from_ipa(supplied[row]) or pronounced[row])
         else:
-            phones.append((from_ipa(supplied[row]) or pronounced[row]) if sung else "")
+            phones.append("")
     return phones
+
+
+def ngram_bag(numbers: np.ndarray) -> np.ndarray | None:
+    """Make a bag of a track's runs of three to five phones, in which those of rare phones count for more."""
+    sizes = [size for size in _NGRAM_SIZES if size <= len(numbers)]
+    if not sizes:
+        return None
+    digits = numbers.astype(np.int64) + 1  # an n-gram's key is the number that has these digits
+    base = len(PHONES) + 1
+    keys = [np.convolve(digits, base ** np.arange(size), "valid") for size in sizes]
+    surprisals = [np.convolve(SURPRISALS[numbers], np.ones(size), "valid") for size in sizes]
+    return weighted_bag(np.concatenate(keys), np.concatenate(surprisals) ** 2)
 
 
 def _phone_strings(collection: Collection) -> list[str]:
@@ -117,32 +143,30 @@ def _phone_strings(collection: Collection) -> list[str]:
 
 
 def _pronounced(collection: Collection, wanted: list[bool]) -> list[str]:
-    """The phones of the wanted tracks' lyrics, read in their given or else their detected language."""
-    detected = map(unpack_text, collection.parts("transcript", "language"))
-    languages = [given or found for given, found in zip(collection.text("language"), detected, strict=True)]
-    tracks = zip(languages, lyrics_of(collection), wanted, strict=True)
-    items = [f"{language}\n{text}" if text and asked else None for language, text, asked in tracks]
+    """Return the phones of the ``wanted`` tracks' lyrics, read in their given or else their detected language."""
+    given_languages = collection.text("language")
+    detected_languages = list(map(unpack_text, collection.parts("transcript", "language")))
+    items = []
+    for row, lyrics in enumerate(lyrics_of(collection)):
+        language = given_languages[row] or detected_languages[row]
+        items.append(f"{language}\n{lyrics}" if lyrics and wanted[row] else None)
     results = collection.resources.cached("pronunciation", _G2P_VERSION, items, _pronounce, network=False)
     return [unpack_text(result["phones"]) if result else "" for result in results]
 
 
 def _pronounce(items: list[str]) -> list[Arrays]:
+    """Pronounce each item: a language on its first line, which may be empty, and then lyrics."""
     from coverfuse.features.text.g2p import pronounce
 
-    lines = (item.partition("\n") for item in items)
-    return [{"phones": pack_text(pronounce(text, language or None))} for language, _, text in lines]
+    results = []
+    for item in items:
+        language, _, lyrics = item.partition("\n")
+        results.append({"phones": pack_text(pronounce(lyrics, language or None))})
+    return results
 
 
 def _if_sung(heard: Arrays) -> str:
-    enough = len(heard["numbers"]) >= max(_LEAST_PHONES, _LEAST_PER_SECOND * heard["times"].max(initial=0))
-    return from_numbers(heard["numbers"]) if enough else ""
-
-
-def _ngrams(numbers: np.ndarray) -> np.ndarray | None:
-    """A bag of the runs of three to five phones, in which those of rare phones count for more."""
-    sizes, digits = [size for size in (3, 4, 5) if size <= len(numbers)], numbers.astype(np.int64) + 1
-    if not sizes:
-        return None
-    keys = [np.convolve(digits, (len(PHONES) + 1) ** np.arange(size), "valid") for size in sizes]
-    surprises = [np.convolve(SURPRISES[numbers], np.ones(size), "valid") for size in sizes]
-    return weighted_bag(np.concatenate(keys), np.concatenate(surprises) ** 2)
+    """Return the phone string of what was heard in a recording; empty if that is too little to be singing."""
+    seconds = heard["times"].max(initial=0)
+    is_enough = len(heard["numbers"]) >= max(_MIN_PHONES, _MIN_PHONES_PER_SECOND * seconds)
+    return from_numbers(heard["numbers"]) if is_enough else ""

@@ -17,14 +17,25 @@ _FOLDS = {
     "f": "ɸ", "v": "ʋⱱ", "θ": "", "s": "", "z": "", "ʃ": "ʂɕɧ", "ʒ": "ʐʑ", "x": "χç", "h": "ɦħ",
     "m": "ɱ", "n": "ɳ", "ɲ": "", "ŋ": "ɴ", "l": "ɫɭɬɮʟɺ", "r": "ɹɾɻʁʀɽ", "j": "ʝʎ", "w": "ɥʍɰ",
 }  # fmt: skip
+# Two IPA letters that make one phone.
 _AFFRICATES = {"tʃ": "tʃ", "tɕ": "tʃ", "tʂ": "tʃ", "ʈʂ": "tʃ", "dʒ": "dʒ", "dʑ": "dʒ", "dʐ": "dʒ", "ts": "ts"}
 PHONES = tuple(_FOLDS)
-_FIRST_CODE = ord("A")
-_CODES = {phone: chr(_FIRST_CODE + number) for number, phone in enumerate(PHONES)}
-_CODES |= {letter: _CODES[phone] for phone, letters in _FOLDS.items() for letter in letters}
-_CODES |= {pair: _CODES[phone] for pair, phone in _AFFRICATES.items()}
-_PHONE = regex.compile("|".join(sorted(_CODES, key=len, reverse=True)))
-_MARKS = regex.compile(r"[\p{M}\p{Lm}]")
+_FIRST_CODE = ord("A")  # the character of the first phone in a phone string
+
+
+def _codes_by_spelling() -> dict[str, str]:
+    """Map each IPA letter, or pair of letters, to the character of its phone."""
+    codes = {phone: chr(_FIRST_CODE + number) for number, phone in enumerate(PHONES)}
+    for phone, letters in _FOLDS.items():
+        codes |= dict.fromkeys(letters, codes[phone])
+    for spelling, phone in _AFFRICATES.items():
+        codes[spelling] = codes[phone]
+    return codes
+
+
+_CODES = _codes_by_spelling()
+_SPELLING = regex.compile("|".join(sorted(_CODES, key=len, reverse=True)))  # two letters are tried before one
+_MARKS = regex.compile(r"[\p{M}\p{Lm}]")  # diacritics, and the signs of length and stress
 
 # Vowels: height, backness, rounding. Consonants: place, manner, voicing. All from 0 to 1.
 _VOWELS = {
@@ -39,6 +50,9 @@ _CONSONANTS = {
     "ɲ": (0.55, 0.7, 1), "ŋ": (0.6, 0.7, 1), "l": (0.35, 0.9, 1), "r": (0.45, 1, 1), "j": (0.7, 1, 1),
     "w": (0.05, 1, 1),
 }  # fmt: skip
+# How much a difference in each of those three traits counts.
+_VOWEL_TRAIT_WEIGHTS = (0.6, 0.4, 0.2)
+_CONSONANT_TRAIT_WEIGHTS = (0.7, 0.9, 0.15)
 
 # How often each phone occurs, in a thousand, in the phone head's training text of 27 languages.
 _FREQUENCIES = {
@@ -46,47 +60,50 @@ _FREQUENCIES = {
     "k": 39, "ɡ": 11, "ts": 2, "tʃ": 5, "dʒ": 3, "f": 12, "v": 14, "θ": 2, "s": 51, "z": 14, "ʃ": 7, "ʒ": 9,
     "x": 5, "h": 9, "m": 39, "n": 58, "ɲ": 2, "ŋ": 6, "l": 46, "r": 57, "j": 22, "w": 11,
 }  # fmt: skip
-SURPRISES = -np.log(np.array([_FREQUENCIES[phone] for phone in PHONES]) / 1000)
-_MISHEARD = 0.3  # the share of a recording's phones that we expect to come out as another
+SURPRISALS = -np.log(np.array([_FREQUENCIES[phone] for phone in PHONES]) / 1000)  # of each phone, in nats
+_ERROR_RATE = 0.3  # the share of a recording's phones that we expect to come out as another
 
 
 def from_ipa(ipa: str) -> str:
-    """The phone string of IPA text, with or without spaces between phones."""
+    """Convert IPA text, with or without spaces between its phones, to a phone string."""
     letters = _MARKS.sub("", unicodedata.normalize("NFD", ipa.replace("ç", "x")))
-    return "".join(_CODES[phone] for phone in _PHONE.findall(letters))
+    return "".join(_CODES[spelling] for spelling in _SPELLING.findall(letters))
 
 
 def to_ipa(phones: str) -> str:
-    """A phone string as IPA, with spaces between the phones."""
+    """Convert a phone string to IPA, with spaces between the phones."""
     return " ".join(PHONES[number] for number in to_numbers(phones))
 
 
 def to_numbers(phones: str) -> np.ndarray:
-    """Each phone's index in ``PHONES``."""
+    """Convert a phone string to indices into ``PHONES``."""
     return np.frombuffer(phones.encode("ascii"), np.uint8) - np.uint8(_FIRST_CODE)
 
 
 def from_numbers(numbers: np.ndarray) -> str:
-    """The phone string of indices into ``PHONES``."""
+    """Convert indices into ``PHONES`` to a phone string."""
     return (numbers.astype(np.uint8) + np.uint8(_FIRST_CODE)).tobytes().decode("ascii")
 
 
 def match_log_odds() -> np.ndarray:
-    """For each two phones, how much likelier they are as two hearings of one sung phone than by chance.
+    """Return, for each two phones, the log odds that they are two hearings of one sung phone, against chance.
 
     A phone is misheard mostly as one that sounds alike, and a rare phone's match tells more.
     """
     frequencies = np.array([_FREQUENCIES[phone] for phone in PHONES]) / sum(_FREQUENCIES.values())
-    mistakes = frequencies**0.7 * np.exp(4 * _likeness()) * (1 - np.eye(len(PHONES)))
-    heard_as = (1 - _MISHEARD) * np.eye(len(PHONES)) + _MISHEARD * mistakes / mistakes.sum(1, keepdims=True)
-    together = heard_as.T @ (frequencies[:, None] * heard_as)
-    return np.log(together / np.outer(together.sum(0), together.sum(0)))
+    identity = np.eye(len(PHONES))
+    error_weights = frequencies**0.7 * np.exp(4 * _similarities()) * (1 - identity)
+    errors = _ERROR_RATE * error_weights / error_weights.sum(1, keepdims=True)
+    confusion = (1 - _ERROR_RATE) * identity + errors  # (sung, heard): the probability of hearing each phone
+    joint = confusion.T @ (frequencies[:, None] * confusion)  # the probability of each two hearings
+    marginal = joint.sum(0)
+    return np.log(joint / np.outer(marginal, marginal))
 
 
-def _likeness() -> np.ndarray:
-    """How alike each two phones sound, from 0 (a vowel and a consonant) to 1 (the same phone)."""
+def _similarities() -> np.ndarray:
+    """Return how alike each two phones sound, from 0 (a vowel and a consonant) to 1 (the same phone)."""
     table = np.zeros((len(PHONES), len(PHONES)))
-    for group, weights in ((_VOWELS, (0.6, 0.4, 0.2)), (_CONSONANTS, (0.7, 0.9, 0.15))):
+    for group, weights in ((_VOWELS, _VOWEL_TRAIT_WEIGHTS), (_CONSONANTS, _CONSONANT_TRAIT_WEIGHTS)):
         members = [PHONES.index(phone) for phone in group]
         traits = np.array(list(group.values()))
         distance = np.abs(traits[:, None] - traits[None]) @ weights

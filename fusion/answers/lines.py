@@ -1,75 +1,113 @@
-"""From the passages that a scan believes to one line for each performance."""
+"""Joins the passages that a scan accepted into one line for each performance."""
 
 import itertools
 from dataclasses import dataclass
 
 import pandas as pd
 
-_PAUSE = 45  # seconds, within one performance
+_MAX_PAUSE_SECONDS = 45  # the longest gap between two passages of one performance
+_OCCUPIED_SHARE = 0.5  # a stretch of time belongs to a performance that is played in about this much of it
 
 
-@dataclass
-class _Line:
-    """One performance: passages that run into each other, and are of one work."""
+@dataclass(eq=False)
+class _Performance:
+    """Passages that are of one work, and that overlap or follow each other closely."""
 
     passages: pd.DataFrame
 
     @property
-    def surest(self) -> pd.Series:
-        return _surest(self.passages)
+    def start(self) -> float:
+        return self.passages["start"].min()
+
+    @property
+    def end(self) -> float:
+        return self.passages["end"].max()
 
     @property
     def versions(self) -> frozenset[int]:
-        """Those of its surest passage, since one that runs into the next work has that work's too."""
-        return self.surest["versions"]
+        """The versions of its strongest passage only, since one that runs into the next work has that work's too."""
+        return _strongest(self.passages)["versions"]
 
-    def takes(self, passage: pd.Series) -> bool:
-        own = self.passages
-        is_near = passage["start"] - _PAUSE < own["end"].max() and own["start"].min() < passage["end"] + _PAUSE
+    def is_continued_by(self, passage: pd.Series) -> bool:
+        """Tell whether a passage is of the same work, and at most a pause away."""
+        is_near = passage["start"] - _MAX_PAUSE_SECONDS < self.end and self.start < passage["end"] + _MAX_PAUSE_SECONDS
         return is_near and bool(passage["versions"] & self.versions)
 
-    def overlap(self, passage: pd.Series) -> float:
-        """The share of the passage that lies where this is sure to be played. Its other passages may run past that."""
-        sure = [self.surest["start"], self.surest["end"], *self.passages["middle"]]
-        shared = min(passage["end"], max(sure)) - max(passage["start"], min(sure))
-        return float(max(shared, 0) / (passage["end"] - passage["start"]))
+    def overlap(self, start: float, end: float) -> float:
+        """Return the share of a stretch of time in which this performance is sure to be played.
 
-    def row(self) -> dict:
-        """Each edge is that of the surest passage that reaches the outermost window, since a poor one may run on."""
-        own = self.passages
-        first = own[own["start"] <= max(own["middle"].min(), own["start"].min())]
-        last = own[own["end"] >= min(own["middle"].max(), own["end"].max())]
-        candidate = own.groupby("candidate")["log_ratio"].sum().idxmax()
-        its = own[own["candidate"] == candidate]
-        times = {"start": _surest(first)["start"], "end": _surest(last)["end"]}
-        times |= {"candidate_start": its["candidate_start"].min(), "candidate_end": its["candidate_end"].max()}
-        return {"candidate": candidate, **times, "probability": own["probability"].max()}
+        That is in its strongest passage, and out to the middles of its windows. Its other passages may run too far.
+        """
+        strongest = _strongest(self.passages)
+        certain_times = [strongest["start"], strongest["end"], *self.passages["middle"]]
+        shared_seconds = min(end, max(certain_times)) - max(start, min(certain_times))
+        return float(max(shared_seconds, 0) / (end - start))
+
+    def as_line(self) -> dict:
+        """Sum up the performance: its best candidate, its times in both recordings, and its probability.
+
+        Each edge is that of the strongest passage that reaches the outermost window, since a weak one may run on.
+        """
+        passages = self.passages
+        opening = passages[passages["start"] <= max(passages["middle"].min(), self.start)]
+        closing = passages[passages["end"] >= min(passages["middle"].max(), self.end)]
+        candidate = passages.groupby("candidate")["log_ratio"].sum().idxmax()
+        of_candidate = passages[passages["candidate"] == candidate]
+        return {
+            "candidate": candidate,
+            "start": _strongest(opening)["start"],
+            "end": _strongest(closing)["end"],
+            "candidate_start": of_candidate["candidate_start"].min(),
+            "candidate_end": of_candidate["candidate_end"].max(),
+            "probability": passages["probability"].max(),
+        }
 
 
 def join_passages(passages: pd.DataFrame) -> list[dict]:
-    """One recording's lines, in order of time. A passage's ``middle`` is that of the window that proposed it."""
-    lines: list[_Line] = []
-    ordered = passages.sort_values("log_ratio", ascending=False, kind="stable")
-    for label, passage in ordered.iterrows():
-        own = [line for line in lines if line.takes(passage) and not _is_parted(line, passage, lines)]
-        own.sort(key=lambda line: passage["candidate"] not in line.versions)  # it may have run into a neighbour
-        own = [line for line in own if line.versions & own[0].versions]
-        lines = [line for line in lines if not any(line is other for other in own)]
-        if own or all(line.overlap(passage) < 0.5 for line in lines):
-            lines.append(_Line(pd.concat([ordered.loc[[label]], *(line.passages for line in own)])))
-    rows = sorted((line.row() for line in lines), key=lambda row: row["start"])
-    for before, after in itertools.pairwise(rows):
-        if after["start"] < before["end"] < after["end"]:  # one work at a time
-            before["end"] = after["start"] = (before["end"] + after["start"]) / 2
-    return rows
+    """Join one recording's passages into lines, in order of time.
+
+    A passage's ``middle`` is that of the window that proposed it. The strongest passages are placed first. One that
+    continues no performance starts a new one, unless another already occupies its time.
+    """
+    performances: list[_Performance] = []
+    strongest_first = passages.sort_values("log_ratio", ascending=False, kind="stable")
+    for label, passage in strongest_first.iterrows():
+        continued = _continued_by(passage, performances)
+        performances = [performance for performance in performances if performance not in continued]
+        overlaps = (performance.overlap(passage["start"], passage["end"]) for performance in performances)
+        if continued or all(overlap < _OCCUPIED_SHARE for overlap in overlaps):
+            joined = [strongest_first.loc[[label]], *(performance.passages for performance in continued)]
+            performances.append(_Performance(pd.concat(joined)))
+
+    lines = [performance.as_line() for performance in performances]
+    lines.sort(key=lambda line: line["start"])
+    for earlier, later in itertools.pairwise(lines):
+        if later["start"] < earlier["end"] < later["end"]:  # one work is played at a time, so they meet halfway
+            earlier["end"] = later["start"] = (earlier["end"] + later["start"]) / 2
+    return lines
 
 
-def _surest(passages: pd.DataFrame) -> pd.Series:
+def _continued_by(passage: pd.Series, performances: list[_Performance]) -> list[_Performance]:
+    """Return the performances that a passage joins together. They are all of one work."""
+    continued = [
+        performance
+        for performance in performances
+        if performance.is_continued_by(passage) and not _is_interrupted(performance, passage, performances)
+    ]
+    # The passage may have run into a neighbouring work, so a performance of its own candidate comes first.
+    continued.sort(key=lambda performance: passage["candidate"] not in performance.versions)
+    return [performance for performance in continued if performance.versions & continued[0].versions]
+
+
+def _is_interrupted(performance: _Performance, passage: pd.Series, performances: list[_Performance]) -> bool:
+    """Tell whether another work is played between a performance and a passage."""
+    gap_start = min(passage["end"], performance.end)
+    gap_end = max(passage["start"], performance.start)
+    return gap_end > gap_start and any(
+        not other.is_continued_by(passage) and other.overlap(gap_start, gap_end) > _OCCUPIED_SHARE
+        for other in performances
+    )
+
+
+def _strongest(passages: pd.DataFrame) -> pd.Series:
     return passages.iloc[passages["log_ratio"].argmax()]
-
-
-def _is_parted(line: _Line, passage: pd.Series, lines: list[_Line]) -> bool:
-    """Whether another work is played between them."""
-    gap = min(passage["end"], line.passages["end"].max()), max(passage["start"], line.passages["start"].min())
-    between = pd.Series({"start": gap[0], "end": gap[1]})
-    return gap[1] > gap[0] and any(not other.takes(passage) and other.overlap(between) > 0.5 for other in lines)

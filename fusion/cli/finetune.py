@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import coverfuse
-from coverfuse.cli import options as o
+from coverfuse.cli import options as shared
 from coverfuse.cli.printing import show_table
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a network on your own data.")
@@ -20,43 +20,43 @@ Exclude = Annotated[
 
 
 @app.command()
-@o.takes("whisper", "recogniser", "store", "device")
+@shared.takes("whisper", "recogniser", "store", "device")
 def phonemes(
     data: Annotated[
         Path, Argument(metavar="LYRICS", help="JamendoLyrics, a folder with LRC files, or a table of lines.")
     ],
-    output: o.Folder,
+    output: shared.Folder,
     steps: Steps = 2000,
     minutes: Annotated[float, Option(min=1, help="The most audio for each language.")] = 300,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Do not start from the bundled head.")] = False,
     **options: Any,
 ) -> None:
-    """The phone head, or with --recogniser a wav2vec2 or XLS-R, from audio with line-timed lyrics."""
+    """Train the phone head, or with --recogniser a wav2vec2 or XLS-R, on audio with line-timed lyrics."""
     options |= {"steps": steps, "minutes": minutes, "from_scratch": from_scratch}
     show_table(coverfuse.finetune("phonemes", data, output=output, **options))
 
 
 @app.command()
-@o.takes("store", "device", "jobs")
+@shared.takes("store", "device", "jobs")
 def chroma(
-    tracks: o.Tracks,
-    output: o.Folder,
+    tracks: shared.Tracks,
+    output: shared.Folder,
     steps: Steps = 1000,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Do not start from the bundled encoder.")] = False,
     base: Annotated[Path | None, Option(help="Start from this earlier run's folder.")] = None,
     learning_rate: Annotated[float | None, Option(min=0, help="Default: 0.001, or 0.005 from scratch.")] = None,
     **options: Any,
 ) -> None:
-    """The chroma encoder, from tracks with works and audio or chroma."""
-    options |= {"base": base, "learning_rate": learning_rate}
-    show_table(coverfuse.finetune("chroma", tracks, output=output, steps=steps, from_scratch=from_scratch, **options))
+    """Train the chroma encoder on tracks with works and audio or chroma."""
+    options |= {"steps": steps, "from_scratch": from_scratch, "base": base, "learning_rate": learning_rate}
+    show_table(coverfuse.finetune("chroma", tracks, output=output, **options))
 
 
 @app.command()
-@o.takes("whisper", "store", "device", "jobs")
+@shared.takes("whisper", "store", "device", "jobs")
 def xcover(
-    tracks: o.Tracks,
-    output: o.Folder,
+    tracks: shared.Tracks,
+    output: shared.Folder,
     steps: Steps = 20000,
     branches: Annotated[str, Option(help="cqt, whisper or both.")] = "both",
     width: Annotated[int, Option(min=4, help="Channels of the ResNet's first stage.")] = 64,
@@ -64,31 +64,33 @@ def xcover(
     top_k: Annotated[int | None, Option(min=1, help="Keep only this many works in the softmax.")] = None,
     **options: Any,
 ) -> None:
-    """X-Cover (Du et al. 2024), from tracks with works and audio. It wants a GPU."""
+    """Train X-Cover (Du et al. 2024) on tracks with works and audio. It wants a GPU."""
     options |= {"steps": steps, "branches": branches, "width": width, "downsample": downsample, "top_k": top_k}
     show_table(coverfuse.finetune("xcover", tracks, output=output, **options))
 
 
 @app.command()
-@o.takes("store", "device")
+@shared.takes("store", "device")
 def titles(
-    data: Titles, output: o.Folder, epochs: Epochs = 3, base: Base = None, exclude: Exclude = None, **options: Any
+    data: Titles, output: shared.Folder, epochs: Epochs = 3, base: Base = None, exclude: Exclude = None, **options: Any
 ) -> None:
-    """The sentence model that compares titles."""
+    """Train the sentence model that compares titles."""
     show_table(coverfuse.finetune("titles", data, output=output, epochs=epochs, base=base, exclude=exclude, **options))
 
 
 @app.command()
-@o.takes("store", "device")
+@shared.takes("store", "device")
 def pairs(
-    data: Titles, output: o.Folder, epochs: Epochs = 3, base: Base = None, exclude: Exclude = None, **options: Any
+    data: Titles, output: shared.Folder, epochs: Epochs = 3, base: Base = None, exclude: Exclude = None, **options: Any
 ) -> None:
-    """A Ditto-style cross-encoder that reads two tracks' metadata together."""
+    """Train a Ditto-style cross-encoder that reads two tracks' metadata together."""
     show_table(coverfuse.finetune("pairs", data, output=output, epochs=epochs, base=base, exclude=exclude, **options))
 
 
 @app.command()
-@o.takes("whisper", "store", "device", "jobs")
-def lyrics(tracks: o.Tracks, output: o.Folder, epochs: Epochs = 50, folds: o.Folds = 5, **options: Any) -> None:
-    """A head on the frozen sentence model, for lyrics, beside its baselines."""
+@shared.takes("whisper", "store", "device", "jobs")
+def lyrics(
+    tracks: shared.Tracks, output: shared.Folder, epochs: Epochs = 50, folds: shared.Folds = 5, **options: Any
+) -> None:
+    """Train a head for lyrics on the frozen sentence model, and measure it beside its baselines."""
     show_table(coverfuse.finetune("lyrics", tracks, output=output, epochs=epochs, folds=folds, **options))

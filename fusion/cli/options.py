@@ -11,10 +11,10 @@ from typer import Argument, Option
 from coverfuse.errors import InputError
 from coverfuse.models.folders import user_path
 
-_TRACKS = "A table of tracks, a folder of audio, a known data set's folder or an index."
-Tracks = Annotated[Path, Argument(metavar="TRACKS", help=_TRACKS)]
-MaybeTracks = Annotated[Path | None, Argument(metavar="[TRACKS]", help=_TRACKS)]
-TracksOption = Annotated[Path | None, Option(help=_TRACKS)]
+_TRACKS_HELP = "A table of tracks, a folder of audio, a known data set's folder or an index."
+Tracks = Annotated[Path, Argument(metavar="TRACKS", help=_TRACKS_HELP)]
+MaybeTracks = Annotated[Path | None, Argument(metavar="[TRACKS]", help=_TRACKS_HELP)]
+TracksOption = Annotated[Path | None, Option(help=_TRACKS_HELP)]
 Queries = Annotated[Path | None, Option(help="Tracks, or one audio file, to find the covers of.")]
 Candidates = Annotated[Path | None, Option(help="Another system's lists, matrix or embeddings.")]
 Run = Annotated[Path | None, Option("--output", "-o", help="The run: .csv, .tsv, .parquet, .jsonl, .trec or .mirex.")]
@@ -38,7 +38,8 @@ Reports = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 
-_SHARED: dict[str, Any] = {
+# The options that a command can ask for with ``takes``, by their keyword in ``Config``.
+_SHARED_OPTIONS: dict[str, Any] = {
     "modalities": Annotated[
         str | None, Option(metavar="A,B", help="Names or module:Class. Default: all that the tracks allow.")
     ],
@@ -61,7 +62,8 @@ _SHARED: dict[str, Any] = {
     "jobs": Annotated[int | None, Option(help="Threads. Default: one for each core.")],
     "ray": Annotated[str | None, Option(metavar="ADDRESS", help="Extract and score on this Ray cluster.")],
 }
-EVERY_OPTION = tuple(_SHARED)
+EVERY_OPTION = tuple(_SHARED_OPTIONS)
+# For a command that reads audio files alone, and for one that also reads a table of tracks.
 MODEL_OPTIONS = ("modalities", "models", "whisper", "recogniser", "store", "device", "jobs", "ray")
 TRACK_OPTIONS = ("columns", *MODEL_OPTIONS)
 Command = Callable[..., None]
@@ -72,28 +74,38 @@ def takes(*names: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def parsed(**arguments: Any) -> None:
-            arguments = {name: value for name, value in arguments.items() if value is not None or name not in names}
-            if "columns" in arguments:
-                arguments["columns"] = _assignments(arguments["columns"], "--column ROLE=NAME")
-            if "scores" in arguments:
-                files = _assignments(arguments["scores"], "--scores NAME=FILE")
-                if len(files) < len(arguments["scores"]):
-                    raise InputError("each --scores needs a name of its own")
-                arguments["scores"] = {name: user_path(file) for name, (file,) in files.items()}
-            command(**arguments)
+        def wrapper(**arguments: Any) -> None:
+            command(**_parse_shared_options(arguments, names))
 
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        shared = [inspect.Parameter(name, keyword, default=None, annotation=_SHARED[name]) for name in names]
-        parsed.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-        parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
-        return parsed
+        # Typer reads a command's options from its signature, so there the shared ones take the place of ``**options``.
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        for name in names:
+            annotation = _SHARED_OPTIONS[name]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
 
     return decorate
 
 
-def _assignments(texts: list[str], form: str) -> dict[str, list[str]]:
+def _parse_shared_options(arguments: dict[str, Any], shared_names: tuple[str, ...]) -> dict[str, Any]:
+    """Drop the shared options that the user did not set, and turn those of the form NAME=VALUE into dicts."""
+    arguments = {name: value for name, value in arguments.items() if value is not None or name not in shared_names}
+    if "columns" in arguments:
+        arguments["columns"] = _parse_assignments(arguments["columns"], "--column ROLE=NAME")
+    if "scores" in arguments:
+        files_by_name = _parse_assignments(arguments["scores"], "--scores NAME=FILE")
+        if len(files_by_name) < len(arguments["scores"]):
+            raise InputError("each --scores needs a name of its own")
+        arguments["scores"] = {name: user_path(files[0]) for name, files in files_by_name.items()}
+    return arguments
+
+
+def _parse_assignments(texts: list[str], form: str) -> dict[str, list[str]]:
+    """Collect the values of NAME=VALUE texts by name. ``form`` is what an error shows as the right form."""
     values: dict[str, list[str]] = {}
     for text in texts:
         name, _, value = text.partition("=")

@@ -20,6 +20,7 @@ from coverfuse.features.resources import BUNDLED_PREFIX, Resources
 from coverfuse.indexing.sealing import seal
 from coverfuse.io.atomic import LOCK
 from coverfuse.io.segments import Segments
+from coverfuse.migrations.arrays import upgraded_arrays
 from coverfuse.models.folders import CARD
 from coverfuse.retrieval.extraction import admit
 
@@ -51,7 +52,7 @@ def upgraded(index: Index, modalities: Sequence[Modality], resources: Resources,
         arrays = {}
         for modality in modalities:
             collection = replace(old.collection(modality.name, rows, tracks), statistics=statistics)
-            arrays[modality.name] = modality.upgrade(collection, index.manifest.versions[modality.name])
+            arrays[modality.name] = upgraded_arrays(modality, collection, index.manifest.versions[modality.name])
         extracted = Extracted(tracks, arrays, index.segments.live[rows], {})
         new = seal(Catalogue(replace(new, statistics=statistics.known), extracted, modalities, resources))
         new = replace(

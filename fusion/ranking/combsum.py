@@ -9,6 +9,8 @@ from coverfuse.io.schema import derived_column, features_of
 
 
 def comb_sum(table: pd.DataFrame, modalities: Sequence[str]) -> np.ndarray:
-    """Over every feature's z-score among its query's. A missing one counts 0."""
-    columns = [derived_column(column, "query") for name in modalities for column in features_of(table, name)]
+    """Sum, for each pair, its features' z-scores as seen from the query. A missing one counts 0."""
+    columns = []
+    for modality in modalities:
+        columns += [derived_column(feature, "query") for feature in features_of(table, modality)]
     return table[columns].sum(axis=1).to_numpy()

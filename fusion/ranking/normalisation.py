@@ -3,6 +3,8 @@
 A score may be remarkable for one track and usual for a hub, which resembles many. Scoring every track against a
 cohort shows that hubness. For a feature that has a null, the cohort only refines the null's z-score, within bounds.
 For any other it is all there is to go by (z-norm, as in speaker verification).
+
+Throughout, ``tracks`` gives for each of some ``scores`` the number of the track from whose side it is seen.
 """
 
 import numpy as np
@@ -10,132 +12,178 @@ import numpy as np
 from coverfuse.data.pairs import Pairs
 from coverfuse.features.base import Feature
 
-COHORT_SIZE = 64
-_TRIMMED = 0.1  # the top of a list may be covers, which must not raise the bar for themselves
-_POOLED = 0.2  # the share of a track's variance that is the collection's, which steadies it
-_TYPICAL_PAIRS = 20  # a feature's typical values count as much as this many pairs
-_LISTED = 2.5  # deviations: about how far a system's top candidates stand above unrelated tracks
-_LIKELY_COVER = 3.5  # a z-score against the null. Such a track of the cohort is not taken for a stranger.
-_NULL_TRACKS = 12  # the null counts as much as this many strangers
-_SHIFTS, _SCALES = (-0.75, 1.25), (0.7, 1.4)  # the most that they move it and stretch it
-_VOUCHED = 12  # times as far
-_ABOVE = 0.4  # the mean square of a usual track's z-scores above its mean
+COHORT_SIZE = 64  # the tracks that every track is scored against
+
+# For a feature without a null:
+_WINSORISED_SHARE = 0.1  # the top of a list is capped: it may be covers, which must not raise the bar for themselves
+_POOLED_VARIANCE_SHARE = 0.2  # this much of a track's variance is the collection's, which steadies it
+_TYPICAL_PRIOR_PAIRS = 20  # a feature's typical values count as much as this many pairs
+_LISTED_Z_OFFSET = 2.5  # about how many deviations a system's top candidates stand above unrelated tracks
+
+# For a feature with a null:
+_LIKELY_COVER_Z_SCORE = 3.5  # a cohort track that reaches this against the null is not taken for a non-cover
+_NULL_PRIOR_TRACKS = 12  # the null counts as much as this many non-covers of the cohort
+_SHIFT_LIMITS = (-0.75, 1.25)  # how far the cohort may move the null's mean, down and up
+_SCALE_LIMITS = (0.7, 1.4)  # how far it may shrink and stretch the null's deviation
+_SHIFT_LIMIT_FACTOR = 12  # widens the upper limits when the lead feature confirms the non-covers
+_USUAL_UPPER_MEAN_SQUARE = 0.4  # the mean square of a usual track's z-scores above its mean
+_MIN_Z_SCORE = -2  # a pair cannot be much less related than non-covers are, even in another script
 
 
 class Reference:
-    """The scores that each track's pairs are judged against. ``owners`` are track numbers below ``size``."""
+    """The reference scores of each of ``size`` tracks, against which its pairs are measured."""
 
-    def __init__(self, owners: np.ndarray, scores: np.ndarray, size: int):
-        known = ~np.isnan(scores)
-        self.keys = np.sort(_sort_keys(owners[known], scores[known]))
-        self.counts = np.bincount(owners[known], minlength=size)
-        self.ends = np.cumsum(self.counts)
-        owners = np.repeat(np.arange(size), self.counts)
-        scores = _scores_of(self.keys).astype(float)
-        caps = self.ends - 1 - np.minimum(np.ceil(_TRIMMED * self.counts), self.counts // 3).astype(int)
-        scores = np.minimum(scores, scores[caps[owners]])
-        self.means = np.bincount(owners, scores, size) / self.counts.clip(1)
-        self.squares = np.bincount(owners, (scores - self.means[owners]) ** 2, size)
+    def __init__(self, tracks: np.ndarray, scores: np.ndarray, size: int):
+        is_scored = ~np.isnan(scores)
+        self.keys = np.sort(_sort_keys(tracks[is_scored], scores[is_scored]))
+        self.counts = np.bincount(tracks[is_scored], minlength=size)
+        self.ends = np.cumsum(self.counts)  # where each track's keys end
 
-    def pooled(self, tracks: np.ndarray, typical: tuple[float, float] | None) -> tuple[float, float]:
-        """The mean and variance over some tracks' scores, drawn towards the typical ones when they are few."""
-        counts, means = self.counts[tracks], self.means[tracks]
-        weight, (mean, deviation) = (_TYPICAL_PAIRS, typical) if typical else (1e-9, (0, 0))
-        # With one or two other tracks there is no telling a cover from the norm.
-        counts = counts * (counts > 2) if typical else counts
-        total = counts.sum() + weight
-        centre = (counts @ means + weight * mean) / total
-        spread = self.squares[tracks] @ (counts > 0) + counts @ (means - centre) ** 2 + weight * deviation**2
-        return centre, max(spread / total, (deviation / 4) ** 2, 1e-30)
+        sorted_tracks = np.repeat(np.arange(size), self.counts)
+        sorted_scores = _scores_of(self.keys).astype(float)
+        capped_counts = np.minimum(np.ceil(_WINSORISED_SHARE * self.counts), self.counts // 3).astype(int)
+        cap_positions = self.ends - 1 - capped_counts
+        winsorised = np.minimum(sorted_scores, sorted_scores[cap_positions[sorted_tracks]])
+        self.means = np.bincount(sorted_tracks, winsorised, size) / self.counts.clip(1)
+        self.sums_of_squares = np.bincount(sorted_tracks, (winsorised - self.means[sorted_tracks]) ** 2, size)
 
-    def z_scores(self, owners: np.ndarray, scores: np.ndarray, pooled: tuple[float, float]) -> np.ndarray:
-        trust = np.maximum(self.counts - 2, 0) / (self.counts + 2)
-        means = trust * self.means + (1 - trust) * pooled[0]
-        trust *= 1 - _POOLED
-        variances = trust * self.squares / self.counts.clip(1) + (1 - trust) * pooled[1]
-        return ((scores - means[owners]) / np.sqrt(variances)[owners]).astype(np.float32)
+    def pooled_moments(self, tracks: np.ndarray, typical: tuple[float, float] | None) -> tuple[float, float]:
+        """Return the mean and variance of all these tracks' scores.
 
-    def better(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """How many of its owner's references beat each score."""
-        return self.ends[owners] - np.searchsorted(self.keys, _sort_keys(owners, scores), "right")
+        When the scores are few, both are drawn towards the ``typical`` mean and deviation.
+        """
+        counts = self.counts[tracks]
+        means = self.means[tracks]
+        if typical:
+            prior_weight: float = _TYPICAL_PRIOR_PAIRS
+            prior_mean, prior_deviation = typical
+            counts = np.where(counts > 2, counts, 0)  # one or two other tracks cannot tell a cover from the norm
+        else:
+            prior_weight = 1e-9
+            prior_mean = prior_deviation = 0
+        total_weight = counts.sum() + prior_weight
+        mean = (counts @ means + prior_weight * prior_mean) / total_weight
+        within_tracks = self.sums_of_squares[tracks] @ (counts > 0)
+        between_tracks = counts @ (means - mean) ** 2
+        variance = (within_tracks + between_tracks + prior_weight * prior_deviation**2) / total_weight
+        return mean, max(variance, (prior_deviation / 4) ** 2, 1e-30)
 
-    def reciprocal_ranks(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """1 / rank, as if every reference were ``COHORT_SIZE`` long."""
-        ranks = 1 + self.better(owners, scores) * COHORT_SIZE / self.counts[owners].clip(1)
+    def z_scores(self, tracks: np.ndarray, scores: np.ndarray, pooled_moments: tuple[float, float]) -> np.ndarray:
+        """Standardise scores by their tracks' means and variances. The fewer references, the more the pooled count."""
+        pooled_mean, pooled_variance = pooled_moments
+        mean_weights = np.maximum(self.counts - 2, 0) / (self.counts + 2)
+        means = mean_weights * self.means + (1 - mean_weights) * pooled_mean
+        variance_weights = mean_weights * (1 - _POOLED_VARIANCE_SHARE)
+        weighted_variances = variance_weights * self.sums_of_squares / self.counts.clip(1)
+        variances = weighted_variances + (1 - variance_weights) * pooled_variance
+        return ((scores - means[tracks]) / np.sqrt(variances)[tracks]).astype(np.float32)
+
+    def count_higher(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Count, for each score, the references of its track that are higher."""
+        return self.ends[tracks] - np.searchsorted(self.keys, _sort_keys(tracks, scores), "right")
+
+    def reciprocal_ranks(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return 1 / rank among the references, as if every track had ``COHORT_SIZE`` of them."""
+        ranks = 1 + self.count_higher(tracks, scores) * COHORT_SIZE / self.counts[tracks].clip(1)
         return np.where(np.isnan(scores), np.nan, 1 / ranks).astype(np.float32)
 
 
-def _sort_keys(owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Integers that sort by owner, then score: one fast sort and search then serve every list at once."""
-    bits = (scores.astype(np.float32) + 0).view(np.int32).astype(np.int64)
-    return (owners.astype(np.int64) << 32) + np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) + 2**31
+def _sort_keys(tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Pack tracks and scores into integers that sort by track, and then by score.
+
+    One fast sort and one search then serve every track's list at once.
+    """
+    bits = (scores.astype(np.float32) + 0).view(np.int32).astype(np.int64)  # adding 0 turns -0.0 into 0.0
+    return (tracks.astype(np.int64) << 32) + _flip_negatives(bits) + 2**31
 
 
 def _scores_of(keys: np.ndarray) -> np.ndarray:
+    """Unpack the scores from ``_sort_keys``."""
     bits = (keys & 0xFFFFFFFF) - 2**31
-    return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits).astype(np.int32).view(np.float32)
+    return _flip_negatives(bits).astype(np.int32).view(np.float32)
+
+
+def _flip_negatives(bits: np.ndarray) -> np.ndarray:
+    """Make the bits of float32 values sort as the values do. Doing it again undoes it."""
+    return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
 
 
 class RefinedNull:
-    """z-scores against a null, set beside what each track usually scores. ``cohort`` is (tracks, cohort) of them.
+    """Shifts and scales z-scores against a null by what each track scores against the cohort's non-covers.
 
-    ``judge`` has those of the modality's leading feature. Where it is another, and vouches for the strangers, they
-    may move this one further: a collection can share a vocabulary without sharing any song.
+    ``cohort_scores`` is (tracks, cohort) of such z-scores. ``lead_scores`` is the same for the modality's lead feature,
+    if that is another one. It then decides which are non-covers, and those may move this feature further: a collection
+    can share a vocabulary without sharing any song.
     """
 
-    def __init__(self, cohort: np.ndarray, judge: np.ndarray | None):
-        strangers = ((cohort if judge is None else judge) < _LIKELY_COVER) & ~np.isnan(cohort)
-        freedom = np.array([1, 1 if judge is None else _VOUCHED])
-        self.reference = Reference(strangers.nonzero()[0], cohort[strangers], len(cohort))
-        self.counts = self.reference.counts + _NULL_TRACKS
-        self.shifts = (np.where(strangers, cohort, 0).sum(1) / self.counts).clip(*_SHIFTS * freedom)
-        above = np.where(strangers, cohort - self.shifts[:, None], 0).clip(0)
-        self.scales = np.sqrt(((above**2).sum(1) / _ABOVE + _NULL_TRACKS) / self.counts).clip(*_SCALES * freedom**0.5)
+    def __init__(self, cohort_scores: np.ndarray, lead_scores: np.ndarray | None):
+        deciding_scores = cohort_scores if lead_scores is None else lead_scores
+        is_non_cover = (deciding_scores < _LIKELY_COVER_Z_SCORE) & ~np.isnan(cohort_scores)
+        limit_factors = np.array([1, 1 if lead_scores is None else _SHIFT_LIMIT_FACTOR])  # for the lower and the upper
+        self.reference = Reference(is_non_cover.nonzero()[0], cohort_scores[is_non_cover], len(cohort_scores))
+        self.counts = self.reference.counts + _NULL_PRIOR_TRACKS
 
-    def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """A pair cannot be much less related than strangers are, even in another script."""
-        return ((scores - self.shifts[owners]) / self.scales[owners]).clip(-2).astype(np.float32)
+        shifts = np.where(is_non_cover, cohort_scores, 0).sum(1) / self.counts
+        self.shifts = shifts.clip(*(_SHIFT_LIMITS * limit_factors))
+        upper_deviations = np.where(is_non_cover, cohort_scores - self.shifts[:, None], 0).clip(0)
+        variances = ((upper_deviations**2).sum(1) / _USUAL_UPPER_MEAN_SQUARE + _NULL_PRIOR_TRACKS) / self.counts
+        self.scales = np.sqrt(variances).clip(*(_SCALE_LIMITS * limit_factors**0.5))
 
-    def reciprocal_ranks(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        expected = _NULL_TRACKS / (1 + np.exp(1.9 * scores.clip(-20, 20)))  # a logistic stands in for the null's tail
-        better = self.reference.better(owners, scores) + expected
-        return (1 / (1 + better * COHORT_SIZE / self.counts[owners])).astype(np.float32)
+    def z_scores(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return ((scores - self.shifts[tracks]) / self.scales[tracks]).clip(_MIN_Z_SCORE).astype(np.float32)
+
+    def reciprocal_ranks(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return 1 / rank among the cohort's non-covers and the null's, as if together they were ``COHORT_SIZE``."""
+        # A logistic curve stands in for the null's tail.
+        higher_in_null = _NULL_PRIOR_TRACKS / (1 + np.exp(1.9 * scores.clip(-20, 20)))
+        higher = self.reference.count_higher(tracks, scores) + higher_in_null
+        return (1 / (1 + higher * COHORT_SIZE / self.counts[tracks])).astype(np.float32)
 
 
 class ZNorm:
-    """z-scores against a reference alone, which is drawn towards the ``pooled`` mean and variance."""
+    """Gives z-scores against a reference alone, drawn towards the pooled mean and variance, plus an ``offset``."""
 
-    def __init__(self, reference: Reference, pooled: tuple[float, float], offset: float = 0):
-        self.reference, self.pooled, self.offset = reference, pooled, np.float32(offset)
-        self.reciprocal_ranks = reference.reciprocal_ranks
+    def __init__(self, reference: Reference, pooled_moments: tuple[float, float], offset: float = 0):
+        self.reference = reference
+        self.pooled_moments = pooled_moments
+        self.offset = np.float32(offset)
 
-    def z_scores(self, owners: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return self.reference.z_scores(owners, scores, self.pooled) + self.offset
+    def z_scores(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.reference.z_scores(tracks, scores, self.pooled_moments) + self.offset
+
+    def reciprocal_ranks(self, tracks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.reference.reciprocal_ranks(tracks, scores)
 
 
 class Normaliser:
-    """One feature's references, for tracks as queries and as candidates."""
+    """One feature's normalisation, for tracks as queries and as candidates."""
 
     def __init__(self, by_query: RefinedNull | ZNorm, by_candidate: RefinedNull | ZNorm):
-        self.by_query, self.by_candidate = by_query, by_candidate
+        self.by_query = by_query
+        self.by_candidate = by_candidate
 
     @classmethod
-    def from_null(cls, cohort_scores: np.ndarray, judge: np.ndarray | None) -> "Normaliser":
-        """The scores are (tracks, cohort, sides): as the query and, if that differs, as the candidate."""
-        sides = [RefinedNull(side, judge) for side in np.moveaxis(cohort_scores, 2, 0)]
+    def from_null(cls, cohort_scores: np.ndarray, lead_scores: np.ndarray | None) -> "Normaliser":
+        """Make the normaliser of a feature that has a null; see ``RefinedNull``.
+
+        ``cohort_scores`` is (tracks, cohort, sides): with the track as the query and, if that differs, the candidate.
+        """
+        sides = [RefinedNull(side, lead_scores) for side in np.moveaxis(cohort_scores, 2, 0)]
         return cls(sides[0], sides[-1])
 
     @classmethod
     def from_cohort(cls, cohort_scores: np.ndarray, cohort: np.ndarray, feature: Feature) -> "Normaliser":
+        """Make the normaliser of a feature without a null, from raw scores of shape (tracks, cohort, sides)."""
         size = len(cohort_scores)
-        owners = np.repeat(np.arange(size), len(cohort))
-        sides = [Reference(owners, side.ravel(), size) for side in np.moveaxis(cohort_scores, 2, 0)]
-        pooled = sides[0].pooled(cohort, feature.typical)
-        return cls(ZNorm(sides[0], pooled), ZNorm(sides[-1], pooled))
+        tracks = np.repeat(np.arange(size), len(cohort))
+        sides = [Reference(tracks, side.ravel(), size) for side in np.moveaxis(cohort_scores, 2, 0)]
+        moments = sides[0].pooled_moments(cohort, feature.typical)
+        return cls(ZNorm(sides[0], moments), ZNorm(sides[-1], moments))
 
     @classmethod
     def from_lists(cls, pairs: Pairs, scores: np.ndarray, size: int) -> "Normaliser":
-        """For a system that scored only its own lists, which are then all that there is to go by."""
-        by_query, by_candidate = Reference(pairs.queries, scores, size), Reference(pairs.candidates, scores, size)
-        pooled = by_query.pooled(np.arange(size), None)
-        return cls(ZNorm(by_query, pooled, _LISTED), ZNorm(by_candidate, pooled, _LISTED))
+        """Make the normaliser of a system that scored only its own lists, which are then all that there is to go by."""
+        by_query = Reference(pairs.queries, scores, size)
+        by_candidate = Reference(pairs.candidates, scores, size)
+        moments = by_query.pooled_moments(np.arange(size), None)
+        return cls(ZNorm(by_query, moments, _LISTED_Z_OFFSET), ZNorm(by_candidate, moments, _LISTED_Z_OFFSET))

@@ -1,4 +1,4 @@
-"""A modality's summary: one z-score from all of its features'."""
+"""A modality's summary: one z-score from those of all its features."""
 
 from collections.abc import Mapping
 
@@ -8,28 +8,37 @@ import pandas as pd
 from coverfuse.features.base import Feature
 from coverfuse.io.schema import derived_column, features_of, modalities_of, summary_column
 
-_AGREEMENT = 0.5  # the share of the other features' z-score that a feature is expected to give a pair it passed over
+_LINEAR_RANGE = 4  # z-scores count about in full up to this size, and logarithmically beyond it
+_SKIPPED_SHARE = 0.5  # a slow feature that skipped a pair is expected to give this share of the others' z-score
 
 
 def summarise(table: Mapping[str, np.ndarray] | pd.DataFrame, features: Mapping[str, Feature]) -> np.ndarray:
-    """The weighted mean of the z-scores that each pair has, with their long tails drawn in."""
-    total = known = passed_over = np.float32(0)
+    """Return the weighted mean of the z-scores that each pair has, with their long tails compressed; NaN if none.
+
+    A feature's z-score is the mean of those seen from the query and from the candidate.
+    """
+    weighted_sum = np.float32(0)
+    scored_weight = np.float32(0)
+    skipped_weight = np.float32(0)
     for column, feature in features.items():
-        both = np.asarray(table[derived_column(column, "query")] + table[derived_column(column, "candidate")])
-        z = 4 * np.arcsinh(both / 8)
-        total = total + feature.weight * np.nan_to_num(z)
-        known = known + feature.weight * ~np.isnan(z)
-        passed_over = passed_over + feature.weight * np.isnan(z) * (feature.cost != "quick")
-    # No pair may gain by having been passed over.
-    discount = 1 - (1 - _AGREEMENT) * passed_over / max(sum(feature.weight for feature in features.values()), 1e-9)
-    return (discount * total / np.where(known > 0, known, np.nan)).astype(np.float32)
+        both_sides = np.asarray(table[derived_column(column, "query")] + table[derived_column(column, "candidate")])
+        z_scores = _LINEAR_RANGE * np.arcsinh(both_sides / (2 * _LINEAR_RANGE))
+        is_missing = np.isnan(z_scores)
+        is_skipped = is_missing & (feature.cost != "quick")
+        weighted_sum = weighted_sum + feature.weight * np.nan_to_num(z_scores)
+        scored_weight = scored_weight + feature.weight * ~is_missing
+        skipped_weight = skipped_weight + feature.weight * is_skipped
+    # No pair may gain by having been skipped.
+    total_weight = max(sum(feature.weight for feature in features.values()), 1e-9)
+    discount = 1 - (1 - _SKIPPED_SHARE) * skipped_weight / total_weight
+    return (discount * weighted_sum / np.where(scored_weight > 0, scored_weight, np.nan)).astype(np.float32)
 
 
 def with_summaries(table: pd.DataFrame, features: Mapping[str, Feature]) -> pd.DataFrame:
-    """The candidates table, with the summaries of the modalities that ``features`` describe made anew."""
+    """Return the candidates table with new summaries of the modalities that ``features`` describe."""
     summaries = {}
     for modality in set(modalities_of(table)) & set(modalities_of(features)):
-        own = {column: features[column] for column in features_of(table, modality) if column in features}
-        if own:
-            summaries[summary_column(modality)] = summarise(table, own)
+        described = {column: features[column] for column in features_of(table, modality) if column in features}
+        if described:
+            summaries[summary_column(modality)] = summarise(table, described)
     return table.assign(**summaries)
