@@ -44,7 +44,7 @@ class Scorer(ABC):
 
     Attributes:
         features: The columns of its scores.
-        present: For each track, whether it can be compared. No method is called with any other track.
+        present: For each track, whether it can be compared. ``score`` is never given any other track.
         symmetric: Whether swapping query and candidate leaves the scores as they are.
         reach: How many neighbours it proposes, relative to other scorers.
         amounts: For each track, how much there is to compare, such as its number of words.
