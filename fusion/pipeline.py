@@ -23,9 +23,9 @@ from coverfuse.data.queries import find_queries, is_candidate, is_query, read_qu
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import Representation
 from coverfuse.features.resources import Resources
-from coverfuse.indexing import upgrade
-from coverfuse.indexing.editing import reads_files
-from coverfuse.indexing.indexer import Indexer
+from coverfuse.indexing.building import index_in_memory
+from coverfuse.indexing.columns import reads_files
+from coverfuse.indexing.opening import up_to_date
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.schema import FILES, FINGERPRINT
 from coverfuse.io.tables import Source, as_path
@@ -79,20 +79,17 @@ class Pipeline:
         """
         if not (folder := as_path(tracks)) or not is_index(folder):
             table = load_tracks(tracks, columns=self.config.columns)
-            table = identified(table[is_candidate(table)], self.resources.cache)
             if self.config.scores:
                 raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
             modalities, resources = select(table, [], self.config, self._usual).modalities, self.resources
             if in_time:
                 modalities = cutting.in_time(modalities) or modalities
-            index = Indexer(modalities, resources).build(table, model_options(self.config))
+            index = index_in_memory(table, modalities, resources, model_options(self.config))
         else:
             index, source = Index.open(folder, self.resources.cache), str(folder)
             modalities = select_indexed(index, source, self.config, self._usual)
             resources = with_models_of(index, source, self.config, self.resources)
-            if upgrade.is_outdated(index, source, modalities, resources):
-                home = Store(self.config.store).folder / "indexes"
-                index = upgrade.upgraded_copy(index, source, modalities, resources, home)
+            index = up_to_date(index, source, modalities, resources, Store(self.config.store))
         self._check_ranker(Selection(modalities, []), index.manifest)
         return Catalogue(index, Extracted.nothing(), modalities, resources)
 

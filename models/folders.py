@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,42 +19,79 @@ CARD = "model.json"
 WEIGHTS = "model.safetensors"
 WORK = ".unfinished"  # inside the folder: checkpoints, and a model while it is written
 READY = f"{WORK}/ready"  # a model that is complete, but not yet in its place
+_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 1.0)  # the waits between attempts to replace a file that is in use
+
+
+class UnreadableCardError(InputError):
+    """A folder's ``model.json`` is missing, or is no card."""
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
-    """With ``~`` expanded. ``Path.expanduser`` would fail on a name such as ``~song.mp3``."""
+    """Return the path with ``~`` expanded. ``Path.expanduser`` would fail on a name such as ``~song.mp3``."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
+def replace_file(source: Path, target: Path) -> None:
+    """Rename ``source`` to ``target``, in place of any file of that name.
+
+    Windows refuses while a reader or a virus scanner has either file open, so a refusal is retried for a moment.
+    """
+    for seconds in _RETRY_SECONDS:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    source.replace(target)
+
+
 def move_into_place(folder: Path) -> None:
-    """Finish a save. Readers do so too, so a save that was killed halfway leaves no mix of two models."""
-    with contextlib.suppress(FileNotFoundError):  # another process is doing the same
-        for file in sorted((folder / READY).rglob("*"), key=lambda file: file.name == CARD):
-            if file.is_file():
-                target = folder / file.relative_to(folder / READY)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file.replace(target)
-        if (folder / READY).exists():
-            shutil.rmtree(folder / READY)
+    """Finish a save, by moving a complete model's files from ``READY`` into the folder, with the card last.
+
+    Readers call this too, so a save that was killed halfway leaves no mix of two models.
+    """
+    ready = folder / READY
+    if not ready.is_dir():
+        return
+    files: list[Path] = []
+    subfolders: list[Path] = []
+    for parent, _, names in os.walk(ready, topdown=False):
+        files += [Path(parent, name) for name in names]
+        subfolders.append(Path(parent))
+    if ready / CARD in files:
+        for file in sorted(files, key=lambda file: file == ready / CARD):
+            target = folder / file.relative_to(ready)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # another process has moved it
+                replace_file(file, target)
+    for subfolder in subfolders:
+        with contextlib.suppress(OSError):  # it is gone already, or it is not empty
+            subfolder.rmdir()
 
 
 def read_card(folder: Path, kind: str | None = None) -> dict[str, Any]:
-    """The folder's ``model.json``, checked for its format and, if given, its kind."""
+    """Read the folder's ``model.json``, and check its format and, if one is given, its kind."""
     try:
         move_into_place(folder)
         card = json.loads((folder / CARD).read_bytes())
-        version, found = int(card["format"]), card["kind"]
+        version = int(card["format"])
+        saved_kind = card["kind"]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} is not a folder that coverfuse trained: {first_line(error)}") from error
+        raise UnreadableCardError(f"{folder} is not a folder that coverfuse trained: {first_line(error)}") from error
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, from a newer coverfuse: upgrade to read it")
-    if kind not in (None, found):
-        raise InputError(f"{folder} holds a model of the kind {found}, not {kind}")
+    if kind not in (None, saved_kind):
+        raise InputError(f"{folder} holds a model of the kind {saved_kind}, not {kind}")
     return dict(card)
 
 
+def card_bytes(kind: str, **facts: Any) -> bytes:
+    """Return the contents of a ``model.json`` of the current format."""
+    return (json.dumps({"format": FORMAT, "kind": kind, **facts}) + "\n").encode()
+
+
 def write_card(folder: Path, kind: str, **facts: Any) -> None:
-    (folder / CARD).write_text(json.dumps({"format": FORMAT, "kind": kind, **facts}) + "\n", encoding="utf-8")
+    (folder / CARD).write_bytes(card_bytes(kind, **facts))
 
 
 def save_weights(network: "nn.Module", folder: Path) -> None:

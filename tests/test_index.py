@@ -15,7 +15,8 @@ import coverfuse
 from coverfuse.catalogue import approximate
 from coverfuse.catalogue.index import Index
 from coverfuse.features.audio.matching import LearnedMatch
-from coverfuse.indexing import sealing, shortlist
+from coverfuse.indexing import segmenting
+from coverfuse.retrieval import shortlist
 from coverfuse.runtime.store import Store
 
 QUICK = {"modalities": "audio,phonemes"}
@@ -40,7 +41,7 @@ def test_an_index_ranks_as_its_tracks_do(tmp_path, monkeypatch, large):
 
 
 def test_appending_costs_only_the_new_tracks_and_finds_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(sealing, "SEGMENT", 16)
+    monkeypatch.setattr(segmenting, "SEGMENT_SIZE", 16)
     tracks, pairs, score = make_tracks(20), [], LearnedMatch.score
     assert set(coverfuse.index(tracks[:48], output=tmp_path, **QUICK)["status"]) == {"added"}
     monkeypatch.setattr(LearnedMatch, "score", lambda self, q, c: pairs.append(len(q)) or score(self, q, c))
@@ -117,7 +118,7 @@ def test_the_order_of_growth_does_not_matter_though_the_files_are_gone(tracks_fi
 
 @pytest.mark.parametrize("segment", [10_000, 16])
 def test_removed_tracks_are_gone_and_their_space_comes_back(tmp_path, monkeypatch, segment):
-    monkeypatch.setattr(sealing, "SEGMENT", segment)
+    monkeypatch.setattr(segmenting, "SEGMENT_SIZE", segment)
     tracks = make_tracks(30)
     coverfuse.index(tracks, output=tmp_path / "index", **QUICK)
     size = sum(file.stat().st_size for file in (tmp_path / "index").iterdir())
@@ -140,7 +141,7 @@ def spoil(file, share=0.1):
 
 @pytest.mark.parametrize("segment", [10_000, 16])
 def test_damage_names_its_tracks_and_indexing_those_mends_it(tracks, tmp_path, monkeypatch, segment):
-    monkeypatch.setattr(sealing, "SEGMENT", segment)
+    monkeypatch.setattr(segmenting, "SEGMENT_SIZE", segment)
     coverfuse.index(tracks, output=tmp_path, modalities="audio")
     before = coverfuse.rank(tmp_path)
     spoil(tmp_path / f"{Index.open(tmp_path, Store()).segments.parts[-1].name}.arrays.arrow")
@@ -178,7 +179,7 @@ def test_damage_that_leaves_no_trace_on_the_file_is_caught_as_it_is_read(tracks,
 def test_approximate_search_finds_what_exact_search_does_as_the_index_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(shortlist, "SEARCHED_IN_FULL", 20)
     monkeypatch.setattr(shortlist, "DEPTH", 5)
-    monkeypatch.setattr(sealing, "SEGMENT", 16)
+    monkeypatch.setattr(segmenting, "SEGMENT_SIZE", 16)
     monkeypatch.setattr(approximate, "EXACT", 30)
     monkeypatch.setattr(approximate, "LONGEST_POSTINGS", 20)
     tracks, held = make_tracks(40), []

@@ -11,7 +11,8 @@ from conftest import make_chroma
 
 import coverfuse
 from coverfuse.catalogue import approximate
-from coverfuse.indexing import sealing, shortlist
+from coverfuse.indexing import segmenting
+from coverfuse.retrieval import shortlist
 
 OPTIONS = {"modalities": "audio"}
 ANCHOR = {"anchor": (500, "kept")}  # never touched, so that the reader always has an answer
@@ -73,7 +74,7 @@ def random_change(model, generator, step):
 
 @pytest.mark.parametrize(("seed", "segment"), [(0, 8), (1, 8), (2, 10_000)])
 def test_an_index_agrees_with_its_model(tmp_path, monkeypatch, seed, segment):
-    monkeypatch.setattr(sealing, "SEGMENT", segment)
+    monkeypatch.setattr(segmenting, "SEGMENT_SIZE", segment)
     monkeypatch.setattr(approximate, "EXACT", 16)
     monkeypatch.setattr(shortlist, "SEARCHED_IN_FULL", 12)
     monkeypatch.setattr(shortlist, "DEPTH", 6)

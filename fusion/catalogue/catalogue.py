@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.catalogue.index import Index
-from coverfuse.catalogue.search import nearest
+from coverfuse.catalogue.search import Search
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import is_query
 from coverfuse.data.systems import Lists, System
@@ -172,4 +172,5 @@ class Catalogue:
             return None
         if len(view.rows) < len(self) and not scorer.search_arrays(view.positions(queries[:1])):
             view = self.view(np.arange(len(self)))  # the index keeps nothing for it, so it must see every track
-        return nearest(self, view, name, queries, count, offered)
+        search = Search(self.index, name, view.named_scorers()[name], view.rows, offered, self.resources.settings.jobs)
+        return search.nearest(queries, count)

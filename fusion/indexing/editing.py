@@ -1,134 +1,214 @@
-"""What tracks mean for an index that has some of their ids. No sound is replaced unless the user says so."""
+"""Classifying incoming tracks as added, updated, replaced, unchanged or skipped. Nothing is changed here."""
 
-import contextlib
+import itertools
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from coverfuse.catalogue.catalogue import Catalogue
-from coverfuse.data.identity import filled_cells, identified, with_sources
-from coverfuse.errors import InputError, some
+from coverfuse.data.identity import filled_cells, identified
 from coverfuse.features.base import Modality
-from coverfuse.io.schema import FILES, FINGERPRINT, ORDER, digest_column
-from coverfuse.retrieval.extraction import collection_of
-from coverfuse.retrieval.requests import answer_requests, report_skipped
-from coverfuse.retrieval.selection import has_modality
+from coverfuse.indexing.cells import changed_columns, descriptive_columns, merge_cells, suggested_columns
+from coverfuse.indexing.columns import PENDING, RENEW, ROW, SUGGESTED, Cells, as_cell, names_in, reads_files
+from coverfuse.indexing.matching import Matcher, id_with_suffix
+from coverfuse.indexing.recordings import has_file
+from coverfuse.indexing.renewing import can_extract, modalities_touched, unreadable_files
+from coverfuse.io.schema import FILES, FINGERPRINT, digest_column
+from coverfuse.retrieval.requests import report_skipped
 
-ROW = "@row"  # of a track in the index as it was
-_HINTS = {"language", "instrumental", "chroma_rate"}  # columns that change how files are read
-Cells = dict[str, Any]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Edits:
-    added: pd.DataFrame  # new tracks, and those that replace one
-    updated: dict[frozenset[str], pd.DataFrame]  # by the modalities whose arrays are to be made anew
-    removed: np.ndarray  # rows
-    statuses: pd.DataFrame  # the ``id`` and ``status`` of each track that was given
+    """What is to be done to an index.
+
+    Attributes:
+        added: The tracks that are new, and those that replace the one with their id.
+        updated: The indexed tracks whose cells or arrays change, each with its ``ROW`` and what to ``RENEW``.
+        statuses: The ``id`` and ``status`` of each incoming track.
+        matched_rows: The rows of the indexed tracks that were given again.
+        gains_modality: Whether any track gets a modality that the index does not have yet.
+    """
+
+    added: pd.DataFrame
+    updated: pd.DataFrame
+    statuses: pd.DataFrame
+    matched_rows: list[int]
+    gains_modality: bool
 
 
-def reads_files(modality: Modality) -> bool:
-    return type(modality).requests is not Modality.requests
+@dataclass
+class _Update:
+    """An indexed track that was given again."""
+
+    old: Cells
+    merged: Cells
+    changed: set[str]  # columns
+    gives_files: bool  # whether it came with any of its files, and not just with other cells
+    pending: set[str]  # the modalities that wait for its files
+    renewed: set[str] = field(default_factory=set)  # the modalities that will read them
+    unreadable: str = ""  # why a file that it was given cannot be read
+
+    @property
+    def status(self) -> str:
+        if self.unreadable:
+            return "skipped"
+        return "updated" if self.changed or self.renewed else "unchanged"
+
+    @property
+    def must_be_saved(self) -> bool:
+        """Also true if the user typed what had only been suggested, though no cell differs."""
+        is_confirmed = bool(suggested_columns(self.old) - suggested_columns(self.merged))
+        return self.status == "updated" or (self.status == "unchanged" and is_confirmed)
+
+    def new_files(self) -> set[str]:
+        """Return the file columns that it did not have before."""
+        return {column for column in FILES if has_file(self.merged, column) and not has_file(self.old, column)}
+
+
+def mark_suggestions(tracks: pd.DataFrame, *, are_typed: bool, suggested_dataset: str | None) -> pd.DataFrame:
+    """Add the ``SUGGESTED`` column. In a typed table it lists just a data set's name that came from its folder."""
+    if are_typed:
+        is_suggested = tracks["dataset"] == suggested_dataset if "dataset" in tracks else np.zeros(len(tracks), bool)
+        cells = np.where(is_suggested, "dataset", "").tolist()
+    else:
+        cells = [as_cell(descriptive_columns(track)) for track in filled_cells(tracks)]
+    return tracks.assign(**{SUGGESTED: pd.array(cells, "str")})
 
 
 def plan_edits(
-    catalogue: Catalogue, tracks: pd.DataFrame, removed: np.ndarray, *, replace: bool, named_by_user: bool
+    catalogue: Catalogue,
+    tracks: pd.DataFrame,
+    *,
+    replace: bool,
+    are_typed: bool,
+    missing_rows: np.ndarray,
+    later_modalities: Sequence[Modality],
 ) -> Edits:
-    """``tracks`` are ``identified``. Unless they are ``named_by_user``, their ids are only their files' names."""
-    segments = catalogue.index.segments.without(removed)
-    rows = segments.rows_with("id", tracks["id"])
-    known = segments.tracks(rows).assign(**{ROW: rows})
-    places = pd.Index(known["id"]).get_indexer(tracks["id"])
-    status, ids = np.where(places < 0, "added", "unchanged").astype(object), tracks["id"].to_numpy(object, copy=True)
-    differing = np.flatnonzero(
-        (places >= 0) & (known[FINGERPRINT].reindex(places).to_numpy() != tracks[FINGERPRINT].to_numpy())
-    )
-    olds, news = filled_cells(known.iloc[places[differing]]), filled_cells(tracks.iloc[differing])
-    updated, clashes = defaultdict(list), []
-    for place, old, new in zip(differing.tolist(), olds, news, strict=True):
-        if replace:
-            status[place] = "replaced"
-        elif absent := [new[c] for c in FILES if c in new and digest_column(c) not in new and new[c] != old.get(c)]:
-            status[place] = "skipped"
-            report_skipped({place: f"{absent[0]}: cannot be read"})
-        elif not _is_another_sound(catalogue, old, new):
-            changed = {name for name, cell in new.items() if _changes(name, cell, old)}
-            if changed:
-                merged = {name: cell for name, cell in old.items() if name != FINGERPRINT} | {
-                    name: new[name] for name in changed
-                }
-                status[place] = "updated"
-                updated[_to_renew(catalogue, old, merged, changed)].append(merged)
-        elif named_by_user:
-            clashes.append(new["id"])
-        else:
-            ids[place] = f"{new['id']}~{next(new[digest_column(c)] for c in FILES if c in new)[:6]}"
-            if not len(segments.rows_with("id", pd.Series([ids[place]]))):
-                status[place] = "added"
-                log.warning("the index has another recording as %r, so this one is added as %r", new["id"], ids[place])
-    if clashes:
-        raise InputError(
-            f"the index already has the ids {some(clashes)}, with other recordings. "
-            "Give these tracks other ids, or pass --replace to put them in those ones' place"
-        )
+    """Work out what incoming tracks mean for an index. No recording takes another's place unless ``replace`` is set.
+
+    Args:
+        catalogue: The index.
+        tracks: The incoming tracks, ``identified`` and with their suggestions marked.
+        replace: Whether a track takes the place of the one with its id, whatever that had.
+        are_typed: Whether the user chose the ids, which are otherwise only the files' names.
+        missing_rows: The indexed tracks whose files are known to be gone.
+        later_modalities: Those that the index lacks, and that tracks which are given again are to get.
+    """
+    incoming = filled_cells(tracks)
+    matcher = Matcher(catalogue, incoming)
+    replaced = set()
+    for position, old in matcher.namesakes().items() if replace else ():
+        matcher.pair(position, old)
+        if old[FINGERPRINT] != incoming[position][FINGERPRINT]:
+            replaced.add(position)
+    if are_typed:
+        matcher.match_typed_ids()
+    else:
+        matcher.match_files(missing_rows)
+    later_names = {modality.name for modality in later_modalities}
+    updates = {
+        position: _update(old, incoming[position], later_names)
+        for position, old in matcher.matches.items()
+        if position not in replaced
+    }
+    _choose_renewals(catalogue, [*catalogue.modalities, *later_modalities], list(updates.values()))
+    report_skipped({position: update.unreadable for position, update in updates.items() if update.unreadable})
+    ids = _choose_ids(catalogue, incoming, updates, replaced)
+    statuses = ["replaced" if position in replaced else "added" for position in range(len(incoming))]
+    for position, update in updates.items():
+        statuses[position] = update.status
+    gains_modality = any(update.renewed & later_names for update in updates.values() if update.must_be_saved)
+    updated = []
+    for position, update in updates.items():
+        if update.must_be_saved:
+            pending = update.pending - update.renewed - (set() if gains_modality else later_names)
+            bookkeeping = {RENEW: as_cell(update.renewed), PENDING: as_cell(pending)}
+            updated.append(update.merged | {"id": ids[position]} | bookkeeping)
     store = catalogue.resources.cache
-    added = identified(tracks.assign(id=pd.array(ids, "str"))[np.isin(status, ["added", "replaced"])], store)
-    merged_tables = {renewed: identified(pd.DataFrame(own), store) for renewed, own in updated.items()}
-    return Edits(added, merged_tables, removed, pd.DataFrame({"id": ids, "status": status}))
-
-
-def _changes(name: str, cell: Any, old: Cells) -> bool:
-    if name in (FINGERPRINT, ORDER) or (name == "dataset" and name in old):
-        return False
-    if isinstance(cell, np.ndarray):  # its digest tells
-        return digest_column(name) not in old
-    return str(cell) != str(old.get(name))
-
-
-def _is_another_sound(catalogue: Catalogue, old: Cells, new: Cells) -> bool:
-    """Whether the new cells would put another recording in the place of the old one. Other tags make no other."""
-    given = [column for column in FILES if digest_column(column) in new]
-    had_before = [column for column in FILES if column in old or digest_column(column) in old]
-    given = [column for column in given if old.get(digest_column(column)) != new[digest_column(column)]]
-    if not given or (had_before and not set(given) & set(had_before)):  # such as chroma for a track of audio
-        return False
-    (had,) = catalogue.index.segments.take("audio.chroma", np.array([old[ROW]]))
-    if had is None:
-        return bool(had_before)
-    from coverfuse.features.audio.modality import chroma_of, chroma_requests
-
-    collection = collection_of(pd.DataFrame([old | dict.fromkeys(FILES) | new]), catalogue.resources)
-    requests = chroma_requests(collection)
-    collection.arrays.update(
-        answer_requests(collection.tracks, requests, catalogue.resources, quiet=True).arrays(requests)
+    added = tracks.assign(id=pd.array(ids, "str"))[np.isin(statuses, ["added", "replaced"])]
+    return Edits(
+        added=identified(added, store),
+        updated=identified(pd.DataFrame(updated), store) if updated else pd.DataFrame(),
+        statuses=pd.DataFrame({"id": ids, "status": statuses}, dtype="str"),
+        matched_rows=[old[ROW] for old in matcher.matches.values()],
+        gains_modality=gains_modality,
     )
-    (now,) = chroma_of(collection)
-    return now is None or now.shape != had.shape or np.abs(now.astype(int) - had).mean() > 3
 
 
-def _to_renew(catalogue: Catalogue, old: Cells, merged: Cells, changed: set[str]) -> frozenset[str]:
-    """The modalities that the change touches, less those that would need a file that is no longer as it was."""
-    track, renewed = with_sources(pd.DataFrame([merged])), set()
-    fresh = {name for name in changed if name not in FILES or (name not in old and digest_column(name) not in old)}
-    for modality in catalogue.modalities:
-        if not reads_files(modality):
-            renewed.add(modality.name)
-        elif fresh & {*modality.columns, *_HINTS} and has_modality(track, modality).all():
-            requests = modality.requests(collection_of(track, catalogue.resources))
-            if all(_is_at_hand(catalogue, merged, request.source) for request in requests if request.rows.any()):
-                renewed.add(modality.name)
-    return frozenset(renewed)
+def _update(old: Cells, new: Cells, later_modalities: set[str]) -> _Update:
+    merged = merge_cells(old, new)
+    changed = changed_columns(old, merged)
+    if old[FINGERPRINT] == new[FINGERPRINT]:  # it was given just so before, though a cell's type may differ now
+        changed &= {"role", "dataset"}
+    gives_files = any(digest_column(column) in new for column in FILES)
+    update = _Update(old, merged, changed, gives_files, names_in(old.get(PENDING)) | later_modalities)
+    for column in FILES:
+        if column in new and digest_column(column) not in new and new[column] != old.get(column):
+            update.unreadable = f"{new[column]}: cannot be read"
+    return update
 
 
-def _is_at_hand(catalogue: Catalogue, track: Cells, column: str) -> bool:
-    with contextlib.suppress(OSError, KeyError):
-        return (
-            column not in FILES
-            or catalogue.resources.cache.content_digest(track[column]) == track[digest_column(column)]
-        )
-    return False
+def _choose_renewals(catalogue: Catalogue, modalities: Sequence[Modality], updates: list[_Update]) -> None:
+    """Set the modalities that each track renews: those that are pending or touched, if their files are at hand.
+
+    Another path or other bytes for the same recording touch none, so the arrays that the index has stay.
+    """
+    wanted = defaultdict(list)
+    for update in updates:
+        touched = modalities_touched(modalities, update.changed.difference(FILES) | update.new_files())
+        # Pending modalities wait until the files are given again, so that editing a title stays quick.
+        names = touched | update.pending if update.gives_files else touched - update.pending
+        for name in () if update.unreadable else names:
+            wanted[name].append(update)
+    for modality in modalities:
+        candidates = wanted[modality.name]
+        are_at_hand = can_extract([update.merged for update in candidates], modality, catalogue.resources)
+        for update in itertools.compress(candidates, are_at_hand):
+            update.renewed.add(modality.name)
+    by_renewed = defaultdict(list)
+    for update in updates:
+        if update.new_files():
+            by_renewed[frozenset(update.renewed)].append(update)
+    for renewed, group in by_renewed.items():
+        readers = [modality for modality in modalities if modality.name in renewed and reads_files(modality)]
+        causes = unreadable_files([update.merged for update in group], readers, catalogue.resources)
+        for position, cause in causes.items():
+            group[position].unreadable = cause
+
+
+def _choose_ids(
+    catalogue: Catalogue, incoming: list[Cells], updates: dict[int, _Update], replaced: set[int]
+) -> list[str]:
+    """Return the id that each incoming track has in the index. A file's name that is taken gets a suffix."""
+    ids = [track["id"] for track in incoming]
+    renamed = []
+    for position, update in updates.items():
+        if update.must_be_saved and update.merged["id"] != update.old["id"]:
+            renamed.append(position)
+        else:
+            ids[position] = update.old["id"]
+    added = [position for position in range(len(incoming)) if position not in updates and position not in replaced]
+    segments = catalogue.index.segments
+    vacated = {updates[position].old["id"] for position in renamed}
+    unsettled = renamed + added
+    settled: set[str] = set()
+    while unsettled:
+        wanted = pd.Series([ids[position] for position in unsettled], dtype="str")
+        taken = set(segments.ids[segments.rows_with("id", wanted)]) - vacated
+        clashing = []
+        for position in unsettled:
+            if ids[position] in taken or ids[position] in settled:
+                name = ids[position]
+                ids[position] = id_with_suffix(incoming[position] | {"id": name})
+                log.warning("the index has another recording as %r, so this one is %r", name, ids[position])
+                clashing.append(position)
+            else:
+                settled.add(ids[position])
+        unsettled = clashing
+    return ids

@@ -1,10 +1,11 @@
 """An index's tracks, in segments that never change. Each track's arrays have checksums, checked as they are read."""
 
 import functools
+import itertools
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,24 +17,32 @@ import xxhash
 
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import Arrays, Representation, join_ragged
-from coverfuse.io.array_files import map_file, places_in, read_arrays, write_arrays
+from coverfuse.io.array_files import places_in, read_arrays, write_arrays, writing_arrow
 from coverfuse.io.atomic import replacing
 from coverfuse.io.schema import FINGERPRINT, is_derived, modality_of
 
 SERIAL = "@serial"  # counts the tracks that were ever added. Unlike a row, it stays when others are removed.
 FILE_KINDS = ("tracks", "spare", "arrays")  # a segment's files: its table twice, as nothing could restore it
-_VALUES, _STARTS, _SUMS, _SEARCH = ":values", ":starts", ":sums", "@"
+# A column of arrays is kept under its name with these endings: the arrays end to end, where each starts, and checksums.
+_VALUES = ":values"
+_STARTS = ":starts"
+_SUMS = ":sums"
+_SEARCH = "@"  # joins a feature's column to the name of an array that it is searched by
 
 
 class DamagedTracksError(InputError):
+    """Some of an index's ``files`` are damaged, and the tracks with these ``ids`` have lost their arrays."""
+
     def __init__(self, folder: object, ids: list[str], files: list[str]):
-        lost = f"index these tracks again, or --remove them: {some(ids, 2000)}"
-        advice = lost if ids else f"no track is lost, and `coverfuse index -o {folder}` mends it"
+        if ids:
+            advice = f"index these tracks again, or --remove them: {some(ids, 2000)}"
+        else:
+            advice = f"no track is lost, and `coverfuse index -o {folder}` mends it"
         super().__init__(f"{folder}: the index is damaged in {some(files)}; {advice}")
 
 
 def storable(tracks: pd.DataFrame) -> pd.DataFrame:
-    """The table with text in place of Python objects, and without what was given as arrays."""
+    """Return the table with text in place of Python objects, and without the cells that were given as arrays."""
     mixed = [name for name in tracks if tracks[name].dtype == object]
     cells = tracks[mixed].map(lambda cell: None if isinstance(cell, np.ndarray) else cell)
     return tracks.assign(**cells.astype("str"))
@@ -52,43 +61,47 @@ class Segment:
     def pack(
         cls, tracks: pd.DataFrame, serials: np.ndarray, columns: Representation, searched: dict[str, Arrays]
     ) -> "Segment":
-        """``searched`` holds arrays for each feature that can search."""
+        """Make a segment in memory. ``searched`` holds the search arrays of each feature that can search."""
         arrays = {SERIAL: serials}
-        for column, own in columns.items():
-            arrays[column + _VALUES], arrays[column + _STARTS] = join_ragged(own)
+        for column, track_arrays in columns.items():
+            arrays[column + _VALUES], arrays[column + _STARTS] = join_ragged(track_arrays)
         for feature, parts in searched.items():
             arrays |= {feature + _SEARCH + part: array for part, array in parts.items()}
         return cls(uuid.uuid4().hex, pa.Table.from_pandas(storable(tracks), preserve_index=False), arrays)
 
     @classmethod
-    def read(cls, folder: Path, name: str, kind: str = "tracks") -> "Segment":
-        """By the table of this ``kind``. It says where each track's arrays lie, so damage to theirs stays local."""
-        table = pa.ipc.open_file(map_file(folder / f"{name}.{kind}.arrow")).read_all()
-        places = (table.schema.metadata or {}).get(b"places")
-        arrays = read_arrays(folder / f"{name}.arrays.arrow", places and json.loads(places))
-        beside = [own for own in table.column_names if places and own.endswith((_STARTS, _SUMS, SERIAL))]
-        for own in beside:
-            values = table[own].to_numpy()
-            arrays[own] = np.append(0, values) if own.endswith(_STARTS) else values
-        return cls(name, table.drop_columns(beside), arrays, folder)
+    def mapped(cls, folder: Path, name: str, table: pa.Table) -> "Segment":
+        """Map the arrays of a saved segment, given its saved ``table``.
 
-    def saved(self, folder: Path) -> "Segment":
-        """The same segment, mapped from the folder."""
-        if self.folder and self.folder.samefile(folder):
-            return self
-        table, rows = self.table.append_column(SERIAL, [self.serials]), np.arange(len(self))
+        The table says where each track's arrays lie, so damage to the file of arrays costs only the tracks it hits.
+        """
+        places = json.loads(table.schema.metadata[b"places"])
+        arrays = read_arrays(folder / f"{name}.arrays.arrow", places)
+        bookkeeping = [column for column in table.column_names if column.endswith((_STARTS, _SUMS, SERIAL))]
+        for column in bookkeeping:
+            values = table[column].to_numpy()
+            arrays[column] = np.append(0, values) if column.endswith(_STARTS) else values
+        return cls(name, table.drop_columns(bookkeeping), arrays, folder)
+
+    def write(self, folder: Path) -> None:
+        """Write the segment's three files."""
+        rows = np.arange(len(self))
+        table = self.table.append_column(SERIAL, [self.serials])
         for column in self.columns():
             sums = np.array(list(map(_checksum, self.take(column, rows))), np.uint32)
             table = table.append_column(column + _STARTS, [self.arrays[column + _STARTS][1:]])
             table = table.append_column(column + _SUMS, [sums])
-        own, spare, arrays = (folder / f"{self.name}.{kind}.arrow" for kind in FILE_KINDS)
-        write_arrays(arrays, {name: array for name, array in self.arrays.items() if name not in table.column_names})
-        table = table.replace_schema_metadata(table.schema.metadata | {"places": json.dumps(places_in(arrays))})
-        with replacing(own) as path, pa.ipc.new_file(str(path), table.schema) as file:
-            file.write(table)
-        with replacing(spare) as path:
-            shutil.copyfile(own, path)
-        return self.read(folder, self.name)
+        table_file, spare_file, arrays_file = (folder / name for name in self.file_names())
+        in_table = set(table.column_names)
+        write_arrays(arrays_file, {name: array for name, array in self.arrays.items() if name not in in_table})
+        table = table.replace_schema_metadata(table.schema.metadata | {"places": json.dumps(places_in(arrays_file))})
+        with writing_arrow(table_file, table.schema) as writer:
+            writer.write(table)
+        with replacing(spare_file, durable=True) as temporary:
+            shutil.copyfile(table_file, temporary)
+
+    def file_names(self) -> list[str]:
+        return [f"{self.name}.{kind}.arrow" for kind in FILE_KINDS]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -98,13 +111,15 @@ class Segment:
         return self.arrays[SERIAL]
 
     def columns(self) -> list[str]:
+        """Return the names of its columns of arrays."""
         return [name.removesuffix(_VALUES) for name in self.arrays if name.endswith(_VALUES)]
 
     def has(self, modality: str) -> bool:
+        """Return whether any track has arrays of the modality."""
         return any(len(self.arrays[column + _VALUES]) for column in self.columns() if modality_of(column) == modality)
 
     def take(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
-        """These tracks' arrays in one column."""
+        """Return these tracks' arrays in one column, after checking them against their checksums."""
         arrays = self._unchecked(column, rows)
         if self._fails(column, rows, arrays).any():
             ids = self.table["id"].take(self.lost()).to_pylist()
@@ -112,22 +127,29 @@ class Segment:
         return arrays
 
     def lost(self) -> np.ndarray:
-        """The rows with damage that only their files could mend."""
-        rows, own = np.arange(len(self)), [column for column in self.columns() if not is_derived(column)]
-        return rows[np.any([rows < 0, *(self._fails(c, rows, self._unchecked(c, rows)) for c in own)], axis=0)]
+        """Return the rows whose extracted arrays are damaged. Derived arrays do not count, as they can be remade."""
+        rows = np.arange(len(self))
+        is_lost = np.zeros(len(self), bool)
+        for column in self.columns():
+            if not is_derived(column):
+                is_lost |= self._fails(column, rows, self._unchecked(column, rows))
+        return rows[is_lost]
 
     def searched(self, feature: str) -> Arrays:
+        """Return the arrays that a feature is searched by, with the ``rows`` that they describe."""
         prefix = feature + _SEARCH
         names = [name for name in self.arrays if name.startswith(prefix) and ":" not in name]
         return {name.removeprefix(prefix): self.arrays[name] for name in names}
 
     def searchable(self) -> list[str]:
+        """Return the features that have search arrays."""
         return [name.removesuffix(_SEARCH + "rows") for name in self.arrays if name.endswith(_SEARCH + "rows")]
 
     def _unchecked(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
         if column + _VALUES not in self.arrays:
             return [None] * len(rows)
-        values, starts = self.arrays[column + _VALUES], self.arrays[column + _STARTS]
+        values = self.arrays[column + _VALUES]
+        starts = self.arrays[column + _STARTS]
         spans = zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
         return [values[start:end] if end > start else None for start, end in spans]
 
@@ -142,10 +164,10 @@ def _checksum(array: np.ndarray | None) -> int:
 
 @dataclass(frozen=True)
 class Segments:
-    """Segments end to end. Tracks are known by their row. One that was removed or replaced is dead."""
+    """Segments end to end. Tracks are known by their row. The row of an earlier version of a track is dead."""
 
     parts: tuple[Segment, ...] = ()
-    dead: frozenset[int] | None = frozenset()  # serials. In format 1, a later row with the same id replaced an earlier.
+    dead: frozenset[int] = frozenset()  # serials
 
     @functools.cached_property
     def starts(self) -> np.ndarray:
@@ -157,7 +179,7 @@ class Segments:
 
     @functools.cached_property
     def serials(self) -> np.ndarray:
-        """Each row's. They rise."""
+        """Each row's serial, in rising order."""
         return np.concatenate([np.zeros(0, int), *(part.serials for part in self.parts)])
 
     @functools.cached_property
@@ -167,49 +189,52 @@ class Segments:
 
     @functools.cached_property
     def live(self) -> np.ndarray:
-        if self.dead is None:
-            return ~self.ids.duplicated(keep="last").to_numpy()
         return ~np.isin(self.serials, list(self.dead))
 
     def without(self, rows: np.ndarray) -> "Segments":
-        """With these rows dead."""
-        return replace(self, dead=frozenset([*(self.dead or ()), *self.serials[rows].tolist()])) if len(rows) else self
+        """Return the same segments with these rows dead."""
+        return replace(self, dead=self.dead.union(self.serials[rows].tolist())) if len(rows) else self
 
     def rows_of(self, serials: np.ndarray) -> np.ndarray:
-        """-1 for those that are gone."""
+        """Return each serial's row, or -1 for one that is gone."""
         rows = self.serials.searchsorted(serials).clip(max=self.size - 1)
         return np.where(self.serials[rows] == serials, rows, -1)
 
     def rows_with(self, column: str, values: pd.Series) -> np.ndarray:
+        """Return the live rows whose cell in a column is one of these values."""
         wanted = pa.array(values.dropna().astype("str"), pa.large_string())
-        found = [
-            start + np.flatnonzero(pc.is_in(part.table[column].cast(wanted.type), wanted))
-            for part, start in zip(self.parts, self.starts, strict=False)
-            if column in part.table.column_names and len(wanted)
-        ]
-        rows = np.concatenate([np.zeros(0, int), *found])
-        return rows[self.live[rows]]
+        return self._rows_where(column, lambda cells: pc.is_in(cells, wanted)) if len(wanted) else np.zeros(0, int)
+
+    def rows_starting_with(self, column: str, prefix: str) -> np.ndarray:
+        """Return the live rows whose cell in a column starts with a prefix."""
+        return self._rows_where(column, lambda cells: pc.starts_with(cells, prefix).fill_null(False))
 
     def tracks(self, rows: np.ndarray | None = None) -> pd.DataFrame:
-        """The table of these rows, which are in order; by default, of all that are live."""
+        """Return the table of these rows, which are in order; by default, of all that are live."""
         rows = np.flatnonzero(self.live) if rows is None else rows
-        runs: list[list[pa.Table]] = []  # of one schema, which are converted together
-        for segment, own in self._split(rows):
-            runs += [] if runs and runs[-1][0].schema == segment.table.schema else [[]]
-            runs[-1].append(segment.table.take(own))
-        tables = [pa.concat_tables(run).to_pandas() for run in runs]
-        return (
-            pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["id", FINGERPRINT], dtype="str")
-        )
+        parts = [segment.table.take(positions) for segment, positions in self._split(rows)]
+        if not parts:
+            return pd.DataFrame(columns=["id", FINGERPRINT], dtype="str")
+        alike = itertools.groupby(parts, lambda part: part.schema)  # converting them together is quicker
+        return pd.concat([pa.concat_tables(run).to_pandas() for _, run in alike], ignore_index=True)
 
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for part in self.parts for column in part.columns()))
 
     def take(self, column: str, rows: np.ndarray) -> list[np.ndarray | None]:
-        """One array for each of these rows, which are in order."""
-        return [array for segment, own in self._split(rows) for array in segment.take(column, own)]
+        """Return one array for each of these rows, which are in order."""
+        return [array for segment, positions in self._split(rows) for array in segment.take(column, positions)]
+
+    def _rows_where(self, column: str, test: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> np.ndarray:
+        matches = [np.zeros(0, int)]
+        for part, start in zip(self.parts, self.starts, strict=False):
+            if column in part.table.column_names:
+                matches.append(start + np.flatnonzero(test(part.table[column].cast(pa.large_string()))))
+        rows = np.concatenate(matches)
+        return rows[self.live[rows]]
 
     def _split(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
+        """Yield each segment that has some of these rows, with their positions in it."""
         edges = rows.searchsorted(self.starts).tolist()
         for segment, start, first, last in zip(self.parts, self.starts, edges, edges[1:], strict=False):
             if last > first:
