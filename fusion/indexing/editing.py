@@ -62,9 +62,9 @@ class _Update:
 
     @property
     def must_be_saved(self) -> bool:
-        """Also true if the user typed what had only been suggested, though no cell differs."""
-        is_confirmed = bool(suggested_columns(self.old) - suggested_columns(self.merged))
-        return self.status == "updated" or (self.status == "unchanged" and is_confirmed)
+        """Also true if no cell differs, but one is now known to be typed, or to be suggested."""
+        reclassified = (suggested_columns(self.old) ^ suggested_columns(self.merged)) - {"dataset"}
+        return self.status == "updated" or (self.status == "unchanged" and bool(reclassified))
 
     def new_files(self) -> set[str]:
         """Return the file columns that it did not have before."""

@@ -96,9 +96,8 @@ def _tells_duplicates(scorer: Scorer) -> bool:
 def _modalities_that_tell(catalogue: Catalogue, rows: np.ndarray) -> list[Modality]:
     """Return the modalities that can tell duplicates of any of these rows."""
     scorers = catalogue.view(rows).scorers
-    return [
-        modality for modality in catalogue.modalities if any(map(_tells_duplicates, scorers.get(modality.name, [])))
-    ]
+    names = [name for name in scorers if any(map(_tells_duplicates, scorers[name]))]
+    return [modality for modality in catalogue.modalities if modality.name in names]
 
 
 def _extracted(catalogue: Catalogue, tracks: Sequence[Cells], modalities: list[Modality]) -> Catalogue:

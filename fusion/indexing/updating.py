@@ -175,9 +175,7 @@ def _change(folder: Path, job: _Job, config: Config, resources: Resources) -> pd
     index = indexer.finish(indexer.add(index, edits.added))
 
     if missing_ids:
-        log.warning(
-            "the files of %s are gone; these tracks stay in the index until you --remove them", some(missing_ids, 20)
-        )
+        log.warning("the files of %s are gone; the tracks stay until you --remove them", some(missing_ids, 20))
     if job.is_check:
         return _statuses(index.segments.ids[index.segments.live], "unchanged")
     statuses = _with_skipped(edits.statuses, index, edits.added)

@@ -42,13 +42,11 @@ def check_index_folder(folder: Path) -> None:
     """Refuse a folder unless it is new, holds an index with a readable card, or holds only a killed first attempt."""
     move_into_place(folder)
     names = set(index_file_names(folder))
-    if (folder / CARD).exists():
-        is_index = bool(names)
-    else:
-        is_index = bool(names - _journalled(folder, "created"))
-    if is_index:
+    has_card = (folder / CARD).exists()
+    first_attempt = set() if has_card else _journalled(folder, "created")
+    if names - first_attempt:
         read_index_card(folder)
-    elif (folder / CARD).exists() or not (folder / _LOCK).exists():
+    elif has_card or not (folder / _LOCK).exists():
         check_model_folder(folder, "index")
     elif any(file.name not in names and not file.name.startswith(".") for file in folder.iterdir()):
         raise InputError(f"{folder} is not empty and holds no index: choose another folder")
