@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import soundfile
 from conftest import make_chroma, make_tracks, pair_scores
@@ -55,8 +56,6 @@ def retag(file, **tags):
 
 def as_release_2_saved_it(index):
     """Release 2 had no columns of suggestions or of pending modalities, and fewer facts in its card."""
-    import pyarrow as pa
-
     card = json.loads((index / "model.json").read_bytes())
     for file in [*index.glob("*.tracks.arrow"), *index.glob("*.spare.arrow")]:
         table = pa.ipc.open_file(file.read_bytes()).read_all()
@@ -150,6 +149,19 @@ def test_a_file_that_leaves_its_works_folder_loses_that_label(songs, tmp_path, i
     assert cells(index)["work"].fillna("").to_dict() == {"loose": ""} | {f"work1/take{n}": "work1" for n in range(3)}
 
 
+def test_a_typed_title_outlasts_damage_to_its_tracks_arrays(library, index):
+    coverfuse.index(library, output=index, **AUDIO)
+    coverfuse.index({"id": ["a"], "title": ["Typed"]}, output=index)
+    before = pair_scores(coverfuse.rank(index))
+    for file in index.glob("*.arrays.arrow"):
+        file.unlink()
+    with pytest.raises(coverfuse.InputError, match="index these tracks again"):
+        coverfuse.index({"id": list("abc"), "note": "no files"}, output=index)
+    assert set(statuses(library, output=index).values()) == {"updated"}
+    assert cells(index).loc["a", "title"] == "Typed"
+    pd.testing.assert_series_equal(pair_scores(coverfuse.rank(index)), before, atol=1e-3)
+
+
 def test_no_other_song_and_no_clip_takes_a_recordings_place(library, songs, index, tmp_path):
     from coverfuse.features.audio import FRAME_RATE
     from coverfuse.features.audio.chroma import chroma_from_audio
@@ -175,6 +187,26 @@ def test_no_other_song_and_no_clip_takes_a_recordings_place(library, songs, inde
     assert statuses(its_chroma, output=index) == {"a": "updated"}
     soundfile.write(tmp_path / "b.mp3", decode(library / "b.flac"), 16000)
     assert statuses(pd.DataFrame([{"id": "b", "audio": tmp_path / "b.mp3"}]), output=index) == {"b": "updated"}
+
+
+def test_tracks_that_share_a_file_move_with_it(library, index):
+    """They are given as a cue sheet's are, by a stretch of the file and with suggested ids."""
+    from coverfuse.data.identity import identified
+    from coverfuse.indexing.editing import mark_suggestions, plan_edits
+
+    def listing(name, starts):
+        rows = [{"id": f"{name}/{n}", "audio": str(library / f"{name}.flac"), "audio_start": n} for n in starts]
+        return mark_suggestions(identified(pd.DataFrame(rows), Store()), are_typed=False, suggested_dataset=None)
+
+    pipeline = coverfuse.Pipeline(coverfuse.Config(**AUDIO))
+    indexer = building.Indexer([registry.find_modality("audio")], pipeline.resources)
+    catalogue = indexer.opened(indexer.add(indexer.empty({}), listing("a", [1, 5])))
+    (library / "a.flac").rename(library / "z.flac")
+    options = {"replace": False, "are_typed": False, "missing_rows": np.zeros(0, int), "later_modalities": []}
+    edits = plan_edits(catalogue, listing("z", [9, 5, 1]), **options)
+    assert edits.statuses["status"].tolist() == ["added", "updated", "updated"]
+    earlier_ids = catalogue.ids[edits.updated["@row"]]
+    assert dict(zip(earlier_ids, edits.updated["id"], strict=True)) == {"a/1": "z/1", "a/5": "z/5"}
 
 
 def test_an_unreadable_file_does_not_join_a_track(tracks, index, tmp_path):

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ def large(monkeypatch):
 
 
 @pytest.mark.parametrize("edited", [False, True])
-@pytest.mark.parametrize("row", [0, 8, 30], ids=["in the cohort", "in the statistics", "in the graph"])
+@pytest.mark.parametrize("row", [0, 8, 12], ids=["in the cohort", "in the statistics", "next after them"])
 def test_nothing_of_a_removed_track_is_left(tmp_path, large, row, edited):
     tracks = make_tracks(40, 1).assign(secret=[f"secret-{n:03}" for n in range(40)])
     tracks["title"] = [f"Zq{chr(97 + n // 26)}{chr(97 + n % 26)}xylo" for n in range(40)]
@@ -86,8 +87,6 @@ def test_removing_a_later_track_rebuilds_nothing(tmp_path, large):
 
 
 def test_a_track_that_release_2_kept_in_its_cohort_goes_at_the_next_write(tmp_path):
-    from dataclasses import replace
-
     coverfuse.index(make_tracks(2).assign(secret=[f"secret-{n}" for n in range(6)]), output=tmp_path, **AUDIO)
     index = Index.open(tmp_path, Store())
     secret = index.segments.tracks()["secret"][0].encode()

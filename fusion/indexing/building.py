@@ -34,6 +34,7 @@ from coverfuse.indexing.columns import (
     reads_files,
     with_listed,
 )
+from coverfuse.indexing.renewing import with_the_rest_renewed
 from coverfuse.indexing.sources import ArraySource, FromFiles, FromIndex
 from coverfuse.io.index_writing import save_segment
 from coverfuse.migrations.indexes import current_manifest
@@ -123,9 +124,12 @@ class Indexer:
         source = FromIndex(saved, self.modalities, is_outdated)
         for modality in filter(reads_files, self.modalities):
             is_pending = np.isin(rows, source.lost_rows) | (modality not in saved.modalities)
-            tracks = with_listed(tracks, PENDING, [modality.name], is_pending) if is_pending.any() else tracks
+            if is_pending.any():
+                tracks = with_listed(tracks, PENDING, [modality.name], is_pending)
         if updates is not None:
             tracks = pd.concat([tracks[~tracks[ROW].isin(updates[ROW])], updates], ignore_index=True)
+            for modality in filter(reads_files, self.modalities):
+                tracks = with_the_rest_renewed(tracks, modality, self.resources)
         if not is_outdated:  # a conversion keeps the order, and so the cohort
             tracks = tracks.iloc[blind_order(tracks)]
         recounted = {modality.name for modality in self.modalities if _is_made_afresh(tracks, modality)}
@@ -146,17 +150,13 @@ class Indexer:
         size = segmenting.SEGMENT_SIZE
         if len(tracks) > size:
             tracks = tracks.iloc[np.argsort(~self._is_in_cohort(tracks), kind="stable")]
-        basis = replace(self.empty(index.basis.options).basis, large=is_large(len(tracks)), counts=self._counts(tracks))
-        index = replace(
-            self.empty({}, has_default_modalities=index.has_default_modalities),
-            basis=basis,
-            manifest=index.manifest,
-            trained_on=index.trained_on,
-            files=index.files,
-        )
+        empty = self.empty(index.basis.options, has_default_modalities=index.has_default_modalities)
+        basis = replace(empty.basis, large=is_large(len(tracks)), counts=self._counts(tracks))
+        index = replace(empty, basis=basis, manifest=index.manifest, trained_on=index.trained_on, files=index.files)
         if tracks.empty:
             return index
-        return self._append(self._begin(index, tracks[:size], source, save=save), tracks[size:], source, save=save)
+        index = self._begin(index, tracks[:size], source, save=save)
+        return self._append(index, tracks[size:], source, save=save)
 
     def _begin(self, index: Index, tracks: pd.DataFrame, source: ArraySource, *, save: bool) -> Index:
         """Give an empty index its first segment."""

@@ -113,7 +113,9 @@ class Matcher:
 
     def _pair_same_recordings(self, candidates: list[tuple[int, Cells]]) -> None:
         """Pair those of these candidates that are the same recording, though their files may differ."""
-        pairs = [(old, with_files_of(old, self.tracks[position])) for position, old in candidates]
+        pairs = [
+            (old, with_files_of(old, self.tracks[position]) | self.tracks[position]) for position, old in candidates
+        ]
         for (position, old), is_same in zip(candidates, are_same_recordings(self.catalogue, pairs), strict=True):
             if is_same:
                 self.pair(position, old)

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from coverfuse.data.identity import digest_if_readable, with_sources
+from coverfuse.data.identity import digest_if_readable, filled_cells, with_sources
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.columns import Cells, for_extraction, reads_files
+from coverfuse.indexing.columns import RENEW, Cells, for_extraction, has_arrays, lists, reads_files, with_listed
+from coverfuse.indexing.recordings import span_columns
 from coverfuse.io.schema import FILES, HIDDEN, TRACK_COLUMNS, digest_column
 from coverfuse.retrieval.extraction import collection_of
 from coverfuse.retrieval.requests import answer_requests
 from coverfuse.retrieval.selection import has_modality
 
-# The columns that are neither content nor labels. They say how files are to be read, as the language does.
-_READING_COLUMNS = {column.name for column in TRACK_COLUMNS if not column.content and column.name not in HIDDEN}
+# The columns that say how files are read: which stretch of them, and those that are neither content nor labels.
+_READING_COLUMNS = {name for column in FILES for name in span_columns(column)}
+_READING_COLUMNS |= {column.name for column in TRACK_COLUMNS if not column.content and column.name not in HIDDEN}
 _BATCH = 1000  # tracks whose arrays are in memory at once
 
 
@@ -40,6 +42,18 @@ def can_extract(tracks: Sequence[Cells], modality: Modality, resources: Resource
             for row in np.flatnonzero(request.rows):
                 are_at_hand[row] &= _is_at_hand(tracks[row], request.source, resources)
     return are_at_hand | ~has_modality(table, modality)
+
+
+def with_the_rest_renewed(tracks: pd.DataFrame, modality: Modality, resources: Resources) -> pd.DataFrame:
+    """Where most tracks that have a modality ``RENEW`` it, let the others do so too, if all their files are at hand.
+
+    Its statistics can then be counted anew, so they do not depend on which tracks happened to get it first.
+    """
+    is_renewed = lists(tracks, RENEW, modality.name)
+    is_kept = has_arrays(tracks, modality) & ~is_renewed
+    if 0 < is_kept.sum() < is_renewed.sum() and can_extract(filled_cells(tracks[is_kept]), modality, resources).all():
+        return with_listed(tracks, RENEW, [modality.name], is_kept)
+    return tracks
 
 
 def unreadable_files(tracks: Sequence[Cells], modalities: Sequence[Modality], resources: Resources) -> dict[int, str]:

@@ -1,6 +1,7 @@
 """Where the arrays of a new segment come from: the tracks' files, or an index that has the tracks already."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -34,10 +35,13 @@ class FromFiles:
     resources: Resources
 
     def catalogue(self, index: Index, tracks: pd.DataFrame) -> Catalogue:
-        catalogue = extract(index, for_extraction(tracks), Selection(list(self.modalities), []), self.resources)
+        candidates = tracks.drop(columns="role", errors="ignore")
+        catalogue = extract(index, candidates, Selection(list(self.modalities), []), self.resources)
         report_skipped(catalogue.extracted.skipped)
-        catalogue.extracted = replace(catalogue.extracted, tracks=tracks)  # so that the segment keeps every column
-        return catalogue
+        if "role" not in tracks:
+            return catalogue
+        with_roles = replace(catalogue.extracted, tracks=tracks)  # the index keeps them, as it does any other cells
+        return Catalogue(catalogue.index, with_roles, self.modalities, self.resources)
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,9 @@ class FromIndex:
         resources = self.saved.resources
         is_first_segment = index.segments.size == 0
         statistics = self.saved.index.statistics | index.statistics
-        arrays = {modality.name: {} for modality in self.modalities} | {
-            modality.name: self._saved_arrays(modality, tracks, statistics, is_counted=is_first_segment)
-            for modality in self.saved.modalities
-        }
+        arrays: dict[str, Representation] = {modality.name: {} for modality in self.modalities}
+        for modality in self.saved.modalities:
+            arrays[modality.name] = self._saved_arrays(modality, tracks, statistics, is_counted=is_first_segment)
         counted: Arrays = {}
         for modalities, positions in self._extractions(tracks, arrays):
             recounts = is_first_segment and all(modality.name in self.recounted for modality in modalities)
@@ -109,7 +112,6 @@ class FromIndex:
         self, tracks: pd.DataFrame, saved: dict[str, Representation]
     ) -> list[tuple[list[Modality], np.ndarray]]:
         """List what must be extracted: some modalities, and the positions of the tracks that need just those."""
-        renew_cells = tracks[RENEW].fillna("") if RENEW in tracks else pd.Series("", tracks.index)
         extractions = []
         for modality in self.modalities:
             if not reads_files(modality):
@@ -117,9 +119,12 @@ class FromIndex:
                 has_saved = np.any([np.zeros(len(tracks), bool), *map(presence, saved[modality.name].values())], axis=0)
                 must_stay = has_saved & ~has_modality(tracks, modality) & ~lists(tracks, RENEW, modality.name)
                 extractions.append(([modality], np.flatnonzero(~must_stay)))
-        for cell in renew_cells.value_counts().index:  # the largest group first, as statistics are counted over it
-            modalities = [m for m in self.modalities if reads_files(m) and m.name in names_in(cell)]
-            extractions.append((modalities, np.flatnonzero(renew_cells == cell)))
+        readers = list(filter(reads_files, self.modalities))
+        groups = defaultdict(list)
+        for position, cell in enumerate(tracks.get(RENEW, [])):
+            groups[frozenset(names_in(cell) & {modality.name for modality in readers})].append(position)
+        for names in sorted(groups, key=lambda names: -len(groups[names])):  # statistics are counted over the first
+            extractions.append(([modality for modality in readers if modality.name in names], np.array(groups[names])))
         return [(modalities, positions) for modalities, positions in extractions if modalities and len(positions)]
 
 

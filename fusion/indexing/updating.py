@@ -94,7 +94,9 @@ def _read_job(
     table = pd.DataFrame({"id": []}, dtype="str") if tracks is None else load_tracks(tracks, columns=config.columns)
     are_typed = tracks is None or has_own_ids(tracks)
     is_folder = path is not None and path.is_dir()
-    dataset = (path.resolve() if is_folder else path.resolve().parent).name if path else None
+    dataset = None  # the name that ``load_tracks`` gives a data set that has none
+    if path:
+        dataset = (path.resolve() if is_folder else path.resolve().parent).name
     table = mark_suggestions(identified(table, resources.cache), are_typed=are_typed, suggested_dataset=dataset)
     unwanted_ids = table["id"][:0] if remove is None else read_ids(remove, config.columns).dropna()
     listed_folder = path if is_folder and not are_typed else None
@@ -141,12 +143,7 @@ def _change(folder: Path, job: _Job, config: Config, resources: Resources) -> pd
     lost_ids = set(index.segments.ids[np.setdiff1d(files.lost(), unwanted_rows)])
     if lost_ids and job.tracks.empty:
         raise DamagedTracksError(folder, sorted(lost_ids), files.damaged)
-
-    outdated = is_outdated(index, str(folder), indexer.modalities, indexer.resources)
-    if outdated or files.damaged or keeps_removed_tracks(index):
-        index = indexer.rebuild(replace(index, segments=index.segments.without(unwanted_rows)), is_outdated=outdated)
-    elif len(unwanted_rows):
-        index = indexer.remove(index, unwanted_rows)
+    index = _prepared(index, unwanted_rows, indexer)
 
     later_modalities = [] if config.modalities else resolve(later_default_modalities(index))
     missing_rows = np.zeros(0, int)
@@ -182,6 +179,16 @@ def _change(folder: Path, job: _Job, config: Config, resources: Resources) -> pd
     return pd.concat([_statuses(job.unwanted_ids, "removed"), statuses], ignore_index=True)
 
 
+def _prepared(index: Index, unwanted_rows: np.ndarray, indexer: Indexer) -> Index:
+    """Return the index up to date, undamaged, and without the unwanted rows. That takes at most one rebuild."""
+    needs_conversion = is_outdated(index, str(indexer.folder), indexer.modalities, indexer.resources)
+    is_damaged = bool(index.files and index.files.damaged)
+    if needs_conversion or is_damaged or keeps_removed_tracks(index):
+        index = replace(index, segments=index.segments.without(unwanted_rows))
+        return indexer.rebuild(index, is_outdated=needs_conversion)
+    return indexer.remove(index, unwanted_rows) if len(unwanted_rows) else index
+
+
 def _indexer_for(index: Index, folder: Path, config: Config, resources: Resources) -> Indexer:
     """Return an indexer with all of the index's modalities, and its models."""
     modalities = select_indexed(index, str(folder), config, None)
@@ -208,7 +215,7 @@ def _restored_ids(index: Index, edits: Edits) -> set[str]:
 
 
 def _statuses(ids: pd.Series, status: str) -> pd.DataFrame:
-    """The ids are copied, so that the result keeps none of the index's files mapped."""
+    """Return a table of ids with one status. The ids are copied, so that it keeps no file of the index mapped."""
     return pd.DataFrame({"id": ids.tolist(), "status": [status] * len(ids)}, dtype="str")
 
 

@@ -86,7 +86,8 @@ class Segment:
     def write(self, folder: Path) -> None:
         """Write the segment's three files."""
         rows = np.arange(len(self))
-        table = self.table.append_column(SERIAL, [self.serials])
+        # A copy, since Arrow pads a slice of a table with the cells that follow it, which are other tracks'.
+        table = self.table.take(rows).append_column(SERIAL, [self.serials])
         for column in self.columns():
             sums = np.array(list(map(_checksum, self.take(column, rows))), np.uint32)
             table = table.append_column(column + _STARTS, [self.arrays[column + _STARTS][1:]])
