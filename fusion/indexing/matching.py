@@ -127,7 +127,7 @@ class Matcher:
         names = [("id", {position: track["id"] for position, track in unmatched.items()})]
         names.append(("id", {position: id_with_suffix(track) for position, track in unmatched.items()}))
         names += [(column, {place: _path(track, column) for place, track in unmatched.items()}) for column in FILES]
-        candidates = {}
+        candidates: dict[tuple[int, int], Cells] = {}
         for column, name_by_position in names:
             indexed = defaultdict(list)
             for old in self._indexed(column, filter(None, name_by_position.values())):

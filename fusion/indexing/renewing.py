@@ -39,7 +39,7 @@ def can_extract(tracks: Sequence[Cells], modality: Modality, resources: Resource
     table = with_sources(for_extraction(pd.DataFrame(tracks)))
     for request in modality.requests(collection_of(table, resources)):
         if request.source in FILES:
-            for row in np.flatnonzero(request.rows):
+            for row in np.flatnonzero(request.rows).tolist():
                 are_at_hand[row] &= _is_at_hand(tracks[row], request.source, resources)
     return are_at_hand | ~has_modality(table, modality)
 
@@ -58,7 +58,7 @@ def with_the_rest_renewed(tracks: pd.DataFrame, modality: Modality, resources: R
 
 def unreadable_files(tracks: Sequence[Cells], modalities: Sequence[Modality], resources: Resources) -> dict[int, str]:
     """Extract from the tracks' files into the store, and return by position why any could not be read."""
-    causes = {}
+    causes: dict[int, str] = {}
     for start in range(0, len(tracks), _BATCH):
         collection = collection_of(for_extraction(pd.DataFrame(tracks[start : start + _BATCH])), resources)
         requests = [request for modality in modalities for request in modality.requests(collection)]
