@@ -1,7 +1,7 @@
-"""Tables as people save them: CSV with any usual separator, TSV, Parquet, JSON and workbooks.
+"""The reader of tables as people save them: CSV with any usual separator, TSV, Parquet, JSON and workbooks.
 
-A table that we read has lower-case column names, text for whatever a text file held, missing values for
-empty cells, and its rows' numbers in the file as its index, so that a message can name a row.
+Once it is read, a table has lower-case column names, text for whatever a text file held, and missing values for
+empty cells. Its index is its rows' numbers in the file, so that a message can name a row.
 """
 
 import csv
@@ -16,31 +16,34 @@ import pandas as pd
 
 from coverfuse.errors import EmptyTableError, InputError, first_line, some
 from coverfuse.io.delimited import column_name, read_delimited
-from coverfuse.io.documents import JSON, WORKBOOKS, json_table, read_json, read_workbook
+from coverfuse.io.documents import JSON_ENDINGS, WORKBOOK_ENDINGS, json_table, read_json, read_workbook
 from coverfuse.io.schema import ROLES
 from coverfuse.io.text import LARGEST_FILE, ending, read_utf8
 from coverfuse.models.folders import user_path
 
-PARQUET = (".parquet", ".pq")
-BINARY = (*PARQUET, *WORKBOOKS)
-TABLE_ENDINGS = (*BINARY, *JSON, ".csv", ".tsv")
-FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts if a spreadsheet would run it; we write an apostrophe first
-_NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]
-_FLAGS = dict.fromkeys(["true", "yes", "y", "t"], True)
-_FLAGS |= dict.fromkeys(["false", "no", "n", "f"], False)
+PARQUET_ENDINGS = (".parquet", ".pq")
+BINARY_ENDINGS = (*PARQUET_ENDINGS, *WORKBOOK_ENDINGS)
+TABLE_ENDINGS = (*BINARY_ENDINGS, *JSON_ENDINGS, ".csv", ".tsv")
+# How a cell starts if a spreadsheet would run it as a formula. We write an apostrophe before such a cell.
+FORMULA = r"'*[=+\-@\t\r]"
+_MISSING_NUMBERS = ["nan", "na", "n/a", "#n/a", "null", "none", "-"]  # the usual ways of writing "no value"
+# The usual ways of writing yes and no, apart from 1 and 0.
+_FLAG_WORDS = {"true": True, "yes": True, "y": True, "t": True, "false": False, "no": False, "n": False, "f": False}
+
 # A path, or what it would hold: a table, a list of files, a waveform and its rate, an array or a nested dict.
 Source: TypeAlias = str | Path | pd.DataFrame | np.ndarray | Sequence[Any] | Mapping[Any, Any]
-Columns: TypeAlias = Mapping[str, str | Sequence[str]]  # by role, what the user's tables call it
+# For each role, such as "id" or "score", what the user's tables call its column.
+Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells, and where they came from, for messages."""
+    """A table's cells, together with where they came from, so that an error can name the file and the row."""
 
     cells: pd.DataFrame
-    source: str
-    separator: str = ","
-    as_written: pd.DataFrame | None = None  # under its own header, for a table whose columns are named after tracks
+    source: str  # what messages call the table
+    separator: str = ","  # between cells in the file; it decides how a comma in a number is read
+    as_written: pd.DataFrame | None = None  # with the header untouched, for a matrix whose columns are track ids
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
@@ -55,60 +58,72 @@ class Table:
         return self.with_cells(self.cells.assign(**columns))
 
     def rename_known(self, aliases: Mapping[str, Collection[str]]) -> "Table":
-        """Give each wanted name to the first of its aliases that the table has, unless it has the name itself."""
+        """Give each standard name to the first of its ``aliases`` that the table has, unless it has the name itself.
+
+        The names are taken in order, and a column that one name took is not there for the next.
+        """
         renames: dict[str, str] = {}
-        for name, others in aliases.items():  # in order: a column that one name took is not there for the next
-            free = [alias for alias in (name, *others) if alias in self and alias not in renames]
-            renames[free[0] if free else name] = name
+        for name, other_names in aliases.items():
+            available = [alias for alias in (name, *other_names) if alias in self and alias not in renames]
+            column = available[0] if available else name
+            renames[column] = name
         return self.with_cells(self.cells.rename(columns=renames))
 
-    def name_roles(self, given: Mapping[str, list[str]], *, strict: bool) -> "Table":
-        """Give each role to the first of the user's columns for it. Unless ``strict``, a table may have none."""
+    def name_roles(self, user_columns: Mapping[str, list[str]], *, strict: bool) -> "Table":
+        """Rename the first of the user's columns for each role after that role, and drop any column that had the name.
+
+        With ``strict``, it is an error if the table has none of the user's columns for a role.
+        """
         renames = {}
-        for role, names in given.items():
-            if found := [name for name in names if name in self]:
-                renames[found[0]] = role
+        for role, names in user_columns.items():
+            present = [name for name in names if name in self]
+            if present:
+                renames[present[0]] = role
             elif strict:
                 raise InputError(f"{self.source}: no column {some(names)} among {some(self.cells.columns, 12)}")
         displaced = [role for role in renames.values() if role in self and role not in renames]
         return self.with_cells(self.cells.drop(columns=displaced).rename(columns=renames))
 
     def require(self, *columns: str, advice: str = "") -> None:
-        """Every one of these columns must be there, with no empty cell."""
+        """Raise an error if one of these columns is missing, which ends in ``advice``, or if it has an empty cell."""
         for column in columns:
             if column not in self:
                 raise InputError(f"{self.source}: no {column!r} column among {some(self.cells.columns, 12)}{advice}")
             self.refuse(self[column].isna(), f"{column} is empty")
 
-    def refuse(self, wrong: pd.Series | np.ndarray, cause: str, column: str | None = None) -> None:
-        """Raise an error for the first wrong row, if there is one, quoting its cell in ``column``."""
-        if np.any(wrong):
-            row = self.cells.index[np.argmax(wrong)]
+    def refuse(self, is_invalid: pd.Series | np.ndarray, cause: str, column: str | None = None) -> None:
+        """Raise an error for the first invalid row, if there is one, and quote its cell in ``column``."""
+        if np.any(is_invalid):
+            row = self.cells.index[np.argmax(is_invalid)]
             cell = f"{column} {str(self.cells.at[row, column])[:60]!r} " if column else ""
             raise InputError(f"{self.source}, row {row}: {cell}{cause}")
 
     def numbers(self, column: str) -> pd.Series:
-        numbers, wrong = parse_numbers(self[column], self.separator)
-        self.refuse(wrong, "is not a plain number such as 1234.5", column)
+        """Parse a column as floats, and raise an error for a cell that is neither a number nor missing."""
+        numbers, is_invalid = parse_numbers(self[column], self.separator)
+        self.refuse(is_invalid, "is not a plain number such as 1234.5", column)
         return numbers
 
     def flags(self, column: str) -> pd.Series:
+        """Parse a column as nullable booleans, and raise an error for a cell that is not yes, no or empty."""
         flags = parse_flags(self[column])
         self.refuse(flags.isna() & as_text(self[column]).notna(), "is neither yes nor no", column)
         return flags
 
 
 def as_path(source: object) -> Path | None:
-    """The source's path, or None if it was given in memory."""
+    """Return the source's path, or None if it was given in memory."""
     return user_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def given_columns(columns: Columns | None, roles: Collection[str]) -> dict[str, list[str]]:
-    """The user's names for those of these roles that they named."""
-    if unknown := set(columns or ()) - set(ROLES):
+    """Check the user's ``columns`` option, and return the normalised names that it gives for any of these ``roles``."""
+    columns = columns or {}
+    unknown = set(columns) - set(ROLES)
+    if unknown:
         raise InputError(f"there is no column role {some(unknown)}; choose from {', '.join(ROLES)}")
-    listed = {role: [names] if isinstance(names, str) else names for role, names in (columns or {}).items()}
-    return {role: list(map(column_name, names)) for role, names in listed.items() if role in roles}
+    names_by_role = {role: [names] if isinstance(names, str) else names for role, names in columns.items()}
+    return {role: list(map(column_name, names)) for role, names in names_by_role.items() if role in roles}
 
 
 def read_table(
@@ -119,19 +134,31 @@ def read_table(
     ``only`` picks columns by name, to save time on a wide file. With ``whole_rows``, no row may stop short.
     """
     if path := as_path(source):
-        name, (written, separator) = str(source), _read_file(path, known, only, whole_rows)
+        source_name = str(source)
+        as_written, separator = _read_file(path, known, only, whole_rows)
     else:
-        name, written, separator = "the table", _numbered(_as_frame(source)), ","
-    names = pd.Index([column_name(column) for column in written.columns], dtype="str")
-    named = (names != "") & ~names.str.startswith("unnamed:")
-    if names[named].has_duplicates:
-        raise InputError(f"{name}: more than one column is called {some(names[named & names.duplicated()])}")
-    table = written.set_axis(names, axis=1).loc[:, named & (names.map(only) if only and len(names) else True)]
-    if not any(table[name].notna().all() for name in table):
-        table = table.dropna(how="all")
-    if table.empty:
-        raise EmptyTableError(f"{name}: it has no rows")
-    return Table(table, name, separator, written)
+        source_name = "the table"
+        as_written = _number_rows(_as_frame(source))
+        separator = ","
+
+    cells = _named_columns(as_written, source_name, only)
+    has_full_column = any(cells[column].notna().all() for column in cells)
+    if not has_full_column:  # with one, no row can be empty
+        cells = cells.dropna(how="all")
+    if cells.empty:
+        raise EmptyTableError(f"{source_name}: it has no rows")
+    return Table(cells, source_name, separator, as_written)
+
+
+def _named_columns(table: pd.DataFrame, source: str, only: Callable[[str], bool] | None) -> pd.DataFrame:
+    """Normalise the columns' names, and keep the columns that have a name which ``only`` accepts."""
+    names = pd.Index([column_name(column) for column in table.columns], dtype="str")
+    keep = (names != "") & ~names.str.startswith("unnamed:")  # which is what pandas calls a column without a name
+    if names[keep].has_duplicates:
+        raise InputError(f"{source}: more than one column is called {some(names[keep & names.duplicated()])}")
+    if only and len(names):
+        keep = keep & names.map(only)
+    return table.set_axis(names, axis=1).loc[:, keep]
 
 
 def _as_frame(source: Any) -> pd.DataFrame:
@@ -141,8 +168,8 @@ def _as_frame(source: Any) -> pd.DataFrame:
         raise InputError(f"a {type(source).__name__} like this is no table: {first_line(error)}") from error
 
 
-def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    """With a named index as a column, and rows numbered from 1."""
+def _number_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Number the rows from 1. An index that has a name becomes a column, unless there is one of that name."""
     table = table.reset_index(drop=table.index.name in (None, *table.columns))
     return table.set_axis(range(1, len(table) + 1))
 
@@ -150,6 +177,7 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
 def _read_file(
     path: Path, known: Collection[str], only: Callable[[str], bool] | None, whole_rows: bool
 ) -> tuple[pd.DataFrame, str]:
+    """Read a file in the format that its ending names. Return its cells and its separator, or "," if it has none."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if not path.stat().st_size:
@@ -157,11 +185,11 @@ def _read_file(
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(f"{path}: larger than the limit of {LARGEST_FILE >> 30} GB for a table")
     try:
-        if ending(path) in PARQUET:
-            return _numbered(pd.read_parquet(path)), ","
-        if ending(path) in WORKBOOKS:
+        if ending(path) in PARQUET_ENDINGS:
+            return _number_rows(pd.read_parquet(path)), ","
+        if ending(path) in WORKBOOK_ENDINGS:
             return read_workbook(path, known), ","
-        if ending(path) in JSON:
+        if ending(path) in JSON_ENDINGS:
             return json_table(read_json(path), str(path), known), ","
         return read_delimited(read_utf8(path) or b"\n", str(path), known, only, whole_rows=whole_rows)
     except InputError:
@@ -171,38 +199,45 @@ def _read_file(
 
 
 def as_text(values: pd.Series) -> pd.Series:
-    """Trimmed text. A whole number that pandas made a float has no ``.0``, and our formula guard is undone."""
+    """Convert values to trimmed text, in which an empty string is missing.
+
+    Whole numbers that pandas made floats get no ``.0``, and the apostrophe that we write before a formula is removed.
+    """
     if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all():
         values = values.astype("Int64")
     text = values.astype("str").str.strip()
     if text.str.startswith("'").any():
         text = text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
-    return text.mask(empty) if (empty := text == "").any() else text
+    is_empty = text == ""
+    return text.mask(is_empty) if is_empty.any() else text
 
 
 def as_ids(values: pd.Series) -> pd.Series:
-    """``as_text``, as categories: ids that repeat are then trimmed and looked up only once."""
-    codes, distinct = pd.factorize(values)
-    merged, names = pd.factorize(as_text(pd.Series(distinct)))
-    codes = codes if len(names) == len(distinct) else np.append(merged, -1)[codes]
-    return pd.Series(pd.Categorical.from_codes(codes, names, validate=False), values.index)
+    """Convert values as ``as_text`` does, but to categories, so that a repeated id is trimmed and looked up once."""
+    codes, raw_ids = pd.factorize(values)
+    code_of_raw_id, ids = pd.factorize(as_text(pd.Series(raw_ids)))
+    if len(ids) != len(raw_ids):  # trimming made some ids equal, or empty
+        codes = np.append(code_of_raw_id, -1)[codes]  # a missing value's code of -1 picks the last entry, and stays -1
+    return pd.Series(pd.Categorical.from_codes(codes, ids, validate=False), values.index)
 
 
 def parse_numbers(values: pd.Series, separator: str = ",") -> tuple[pd.Series, pd.Series]:
-    """The values as floats, and which of them are neither a number nor a usual way of writing "missing"."""
-    try:
+    """Parse values as floats. Also flag those that are neither a number nor a usual way of writing "missing"."""
+    try:  # the quick way, for a clean column
         numbers = values if values.dtype == float else values.astype("float64[pyarrow]")
         return numbers.astype(float), pd.Series(False, values.index)
     except (ValueError, TypeError, NotImplementedError):
         text = as_text(values).str.lower().str.replace("−", "-").str.removeprefix("'")
-    text = text.mask(text.isin(_NO_NUMBER))
+    text = text.mask(text.isin(_MISSING_NUMBERS))
     # A comma is a decimal mark, except that beside commas as separators "1,234" could be a thousand.
-    unclear = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}") & (separator == ",")
-    numbers = pd.to_numeric(text.str.replace(",", ".").mask(unclear), errors="coerce").astype(float)
+    is_ambiguous = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}") & (separator == ",")
+    with_decimal_points = text.str.replace(",", ".").mask(is_ambiguous)
+    numbers = pd.to_numeric(with_decimal_points, errors="coerce").astype(float)
     return numbers, numbers.isna() & text.notna()
 
 
 def parse_flags(values: pd.Series) -> pd.Series:
-    """True or False for yes and no in their usual spellings; missing for anything else."""
-    numbers = parse_numbers(values)[0]
-    return as_text(values).str.lower().map(_FLAGS).astype("boolean").mask(numbers.isin([0, 1]), numbers == 1)
+    """Parse yes and no in their usual spellings, 1 and 0 among them, as booleans. Anything else becomes missing."""
+    numbers, _ = parse_numbers(values)
+    flags = as_text(values).str.lower().map(_FLAG_WORDS).astype("boolean")
+    return flags.mask(numbers.isin([0, 1]), numbers == 1)

@@ -1,4 +1,4 @@
-"""TREC runs (``query Q0 candidate rank score tag``) and qrels (``query 0 candidate label``)."""
+"""The reader of TREC runs (``query Q0 candidate rank score tag``) and qrels (``query 0 candidate label``)."""
 
 import itertools
 import re
@@ -10,41 +10,76 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverfuse.io.tables import BINARY, Table
+from coverfuse.io.tables import BINARY_ENDINGS, Table
 from coverfuse.io.text import ending, opening_lines, read_utf8
 
-_PIECE = 1 << 22  # bytes that a thread takes at a time
+_CHUNK_BYTES = 1 << 22  # about how much of the file a thread takes at a time
 _NUMBER = r"(?:[-+]?[\d.]+(?:e[-+]?\d+)?|[-+]?inf(?:inity)?|nan)"
-_START = r"\s*\S+\s+(?:Q?\d+|Q|iter)\s+\S+\s+"
-_RUN = re.compile(rf"{_START}{_NUMBER}\s+{_NUMBER}(\s.*)?", re.IGNORECASE)
-_QRELS = re.compile(rf"{_START}{_NUMBER}\s*", re.IGNORECASE)
+_LINE_START = r"\s*\S+\s+(?:Q?\d+|Q|iter)\s+\S+\s+"  # the query, the unused "iteration" field, and the candidate
+_RUN_LINE = re.compile(rf"{_LINE_START}{_NUMBER}\s+{_NUMBER}(\s.*)?", re.IGNORECASE)
+_QRELS_LINE = re.compile(rf"{_LINE_START}{_NUMBER}\s*", re.IGNORECASE)
+# The position on a line of each field that is read.
+_RUN_FIELDS = {"query": 0, "candidate": 2, "rank": 3, "score": 4}
+_QRELS_FIELDS = {"query": 0, "candidate": 2, "label": 3}
 
 
 def read_trec(path: Path) -> Table | None:
-    """None if the file is neither. As trec_eval does, it passes over the second field, the tag and comments."""
-    if not path.is_file() or ending(path) in (*BINARY, ".csv", ".json", ".jsonl"):
+    """Read a TREC run or qrels as a table of text. Return None if the file is neither.
+
+    As trec_eval does, it skips the second field, the tag and comments.
+    """
+    fields = _recognise_fields(path)
+    if fields is None:
         return None
-    first = next((line for line in opening_lines(path) if not line.lstrip().startswith("#")), "")
-    names = ["rank", "score"] if _RUN.fullmatch(first) else ["label"] if _QRELS.fullmatch(first) else None
-    if not names:
-        return None
-    data, least = read_utf8(path), 3 + len(names)
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-    edges = [0, *(data.find(b"\n", place) + 1 or len(data) for place in range(_PIECE, len(data), _PIECE)), len(data)]
+    data = read_utf8(path)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    chunks = (data[start:end] for start, end in itertools.pairwise(_chunk_edges(data)))
+
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        pieces = list(pool.map(_fields, (data[start:end] for start, end in itertools.pairwise(edges))))
-        table = Table(pd.DataFrame(index=np.flatnonzero(np.concatenate([own for own, _ in pieces])) + 1), str(path))
-        lines = pa.chunked_array([fields for _, fields in pieces])
+        is_data_by_chunk, lines_by_chunk = zip(*pool.map(_split_into_fields, chunks), strict=True)
+        line_numbers = np.flatnonzero(np.concatenate(is_data_by_chunk)) + 1
+        table = Table(pd.DataFrame(index=line_numbers), str(path))
+        lines = pa.chunked_array(lines_by_chunk)
+
+        needed = max(fields.values()) + 1
         counts = pc.list_value_length(lines).to_numpy()
-        table.refuse(counts < least if "score" in names else counts != least, f"a TREC line needs {least} fields here")
-        columns = pool.map(lambda place: pd.array(pc.list_element(lines, place), "str"), (0, *range(2, least)))
-        return table.assign(**dict(zip(["query", "candidate", *names], columns, strict=True)))
+        may_have_tag = fields is _RUN_FIELDS
+        is_invalid = counts < needed if may_have_tag else counts != needed
+        table.refuse(is_invalid, f"a TREC line needs {needed} fields here")
+
+        columns = pool.map(lambda position: pd.array(pc.list_element(lines, position), "str"), fields.values())
+        return table.assign(**dict(zip(fields, columns, strict=True)))
 
 
-def _fields(data: bytes) -> tuple[np.ndarray, pa.Array]:
-    """Which lines are neither empty nor comments, and the fields of those."""
-    lines = pc.split_pattern(pa.array([data.removesuffix(b"\n")], pa.large_binary()), b"\n").flatten()
+def _recognise_fields(path: Path) -> dict[str, int] | None:
+    """Tell from its first line of data whether a file is a run or qrels, and return that format's fields, or None."""
+    if not path.is_file() or ending(path) in (*BINARY_ENDINGS, ".csv", ".json", ".jsonl"):
+        return None
+    first_line = next((line for line in opening_lines(path) if not line.lstrip().startswith("#")), "")
+    if _RUN_LINE.fullmatch(first_line):
+        return _RUN_FIELDS
+    if _QRELS_LINE.fullmatch(first_line):
+        return _QRELS_FIELDS
+    return None
+
+
+def _chunk_edges(data: bytes) -> list[int]:
+    """List the offsets, from 0 to the end, that cut ``data`` into chunks of whole lines."""
+    edges = [0]
+    for offset in range(_CHUNK_BYTES, len(data), _CHUNK_BYTES):
+        line_end = data.find(b"\n", offset)
+        edges.append(line_end + 1 if line_end >= 0 else len(data))
+    return [*edges, len(data)]
+
+
+def _split_into_fields(chunk: bytes) -> tuple[np.ndarray, pa.Array]:
+    """Flag the lines that hold data, being neither empty nor comments, and split each of those into its fields."""
+    text = pa.array([chunk.removesuffix(b"\n")], pa.large_binary())
+    lines = pc.split_pattern(text, b"\n").flatten()
     lines = pc.ascii_trim_whitespace(lines.view(pa.large_string()))
-    filled = pc.and_(pc.not_equal(lines, ""), pc.invert(pc.starts_with(lines, "#")))
-    fields = pc.ascii_split_whitespace(lines if filled.false_count == 0 else lines.filter(filled))
-    return filled.to_numpy(zero_copy_only=False), fields
+    is_comment = pc.starts_with(lines, "#")
+    is_data = pc.and_(pc.not_equal(lines, ""), pc.invert(is_comment))
+    if is_data.false_count:
+        lines = lines.filter(is_data)
+    return is_data.to_numpy(zero_copy_only=False), pc.ascii_split_whitespace(lines)
