@@ -1,4 +1,4 @@
-"""Everything that a command is given, read and joined: tracks, queries, candidate lists, outside scores, labels."""
+"""Reading and joining all that a command is given: tracks, queries, candidate lists, outside scores and labels."""
 
 import logging
 from dataclasses import dataclass
@@ -26,15 +26,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    """Tracks are in label-blind order, and everything else knows them by their row."""
+    """A command's inputs. The tracks are shuffled without regard to labels, and the rest refers to them by row."""
 
-    tracks: pd.DataFrame  # its index is each track's place in the user's table
-    systems: list[System]
-    pairs: Pairs | None  # the pairs to score, if they were given
+    tracks: pd.DataFrame  # its index is each track's position in the user's table
+    systems: list[System]  # other systems' scores
+    pairs: Pairs | None  # the pairs to score, if they were listed
     proposers: list[DenseSystem]  # or else the matrices or embeddings that were given as candidates
-    judged: list[PairTable]  # the lists that have a label column, with rows for ids
+    judged: list[PairTable]  # the lists that have a label column, with rows in place of ids
     labels: Labels | None
-    index: Path | None  # that all the tracks are from
+    index: Path | None  # the index's folder, if all the tracks come from one
 
 
 def read_inputs(
@@ -47,80 +47,121 @@ def read_inputs(
     relevant_from: float | None = None,
     needs_labels: bool = False,
 ) -> Inputs:
-    """Graded labels are read from the grade ``relevant_from``. Without one, they are refused if they are needed."""
-    whole = None if tracks is None else read_tracks(tracks, queries, None, config.columns)
-    ids = None if whole is None else whole["id"]
-    proposers = [] if candidates is None else outside.read_dense("candidates", candidates, ids, apart=True)
-    listed = None if candidates is None or proposers else read_pairs(candidates, config.columns)
-    others = [outside.read_system(name, source, config.columns, ids) for name, source in config.scores.items()]
-    systems = _all_systems(proposers, listed, others, with_tracks=whole is not None)
-    lists = [*([listed] if listed else []), *(system.table for system in others if isinstance(system, Lists))]
+    """Read a command's inputs, and match the ids in its lists and matrices to the rows of its tracks.
 
-    if whole is None:
-        whole = _bare_tracks(systems, lists, [candidates, *config.scores.values()])
-    table = whole if subset is None or tracks is None else read_tracks(tracks, queries, subset, config.columns)
+    With graded labels, a pair is a cover from the grade ``relevant_from``. If that is not given, such labels are
+    refused when the command ``needs_labels``, and ignored otherwise.
+    """
+    all_tracks = None if tracks is None else read_tracks(tracks, queries, None, config.columns)
+    ids = None if all_tracks is None else all_tracks["id"]
+    proposers, candidate_list = _read_candidates(candidates, config, ids)
+    score_systems = [outside.read_system(name, source, config.columns, ids) for name, source in config.scores.items()]
+    systems = _collect_systems(proposers, candidate_list, score_systems, has_tracks=all_tracks is not None)
+    lists = [candidate_list] if candidate_list else []
+    lists += [system.table for system in score_systems if isinstance(system, Lists)]
+
+    if all_tracks is None:
+        all_tracks = _tracks_from_ids(systems, lists, [candidates, *config.scores.values()])
+    table = all_tracks
+    if subset is not None and tracks is not None:
+        table = read_tracks(tracks, queries, subset, config.columns)
     table = table.iloc[blind_order(table)]
     for system in systems:
-        system.place(find_rows(system.names, table, system.source, whole=whole), len(table))
+        rows = find_rows(system.names, table, system.source, whole=all_tracks)
+        system.place(rows, len(table))
 
-    given = [listed] if listed else lists if tracks is None and not proposers else []
-    pairs = _distinct([with_rows(pairs, table, whole) for pairs in given]) if given else None
-    judged = [with_rows(pairs, table, whole) for pairs in lists if "label" in pairs.cells]
-    if marked := [with_rows(pairs, table, whole).cells for pairs in lists if "seen_in_training" in pairs.cells]:
-        seen = np.concatenate([cells.loc[cells["seen_in_training"], "query"] for cells in marked])
-        table = table.assign(**{SEEN: np.isin(np.arange(len(table)), seen)})
-    if not judged:
-        labels = None if tracks is None else labels_from_works(table)
+    pairs = None
+    if candidate_list:
+        pairs = _distinct_pairs([candidate_list], table, all_tracks)
+    elif lists and tracks is None and not proposers:
+        pairs = _distinct_pairs(lists, table, all_tracks)
+    labelled_lists = [with_rows(listed, table, all_tracks) for listed in lists if "label" in listed.cells]
+    table = _mark_seen_queries(table, all_tracks, lists)
+
+    labels = None
+    if labelled_lists:
+        has_grades = any(is_graded(listed.cells["label"]) for listed in labelled_lists)
+        if needs_labels or relevant_from is not None or not has_grades:
+            labels = labels_from_column(labelled_lists, table, relevant_from)
+    elif tracks is not None:
+        labels = labels_from_works(table)
         if needs_labels:
             say_if_folders_are_works(tracks, table)
-    elif needs_labels or relevant_from is not None or not any(is_graded(pairs.cells["label"]) for pairs in judged):
-        labels = labels_from_column(judged, table, relevant_from)
-    else:
-        labels = None
-    return Inputs(
-        table,
-        systems,
-        pairs,
-        proposers,
-        judged,
-        labels,
-        as_path(tracks) if is_index(tracks) and queries is None else None,
-    )
+
+    index = as_path(tracks) if is_index(tracks) and queries is None else None
+    return Inputs(table, systems, pairs, proposers, labelled_lists, labels, index)
 
 
-def _all_systems(
-    proposers: list[DenseSystem], listed: PairTable | None, others: list[System], *, with_tracks: bool
+def _read_candidates(
+    source: Source | None, config: Config, ids: pd.Series | None
+) -> tuple[list[DenseSystem], PairTable | None]:
+    """Read the ``candidates`` option, which is either matrices or embeddings (returned first) or a list of pairs."""
+    if source is None:
+        return [], None
+    proposers = outside.read_dense("candidates", source, ids, as_separate_systems=True)
+    if proposers:
+        return proposers, None
+    return [], read_pairs(source, config.columns)
+
+
+def _collect_systems(
+    proposers: list[DenseSystem], candidate_list: PairTable | None, score_systems: list[System], *, has_tracks: bool
 ) -> list[System]:
-    ours = BUILT_IN if with_tracks else ()
-    brought: list[System] = outside.systems_in(listed) if listed else [*proposers]
-    systems = [system for system in brought if system.name not in ours] + others  # ours are computed anew
-    names = pd.Index([*ours, *(system.name for system in systems)])
+    """Join the systems that came with the candidates to those of ``--scores``, and check that no name repeats.
+
+    With tracks, the built-in modalities are computed anew, so the candidates' scores of those are dropped.
+    """
+    recomputed = BUILT_IN if has_tracks else ()
+    candidate_systems: list[System] = outside.systems_in(candidate_list) if candidate_list else [*proposers]
+    systems = [system for system in candidate_systems if system.name not in recomputed]
+    systems += score_systems
+    names = pd.Index([*recomputed, *(system.name for system in systems)])
     if names.has_duplicates:
         raise InputError(f"two modalities are called {some(names[names.duplicated()])}: give --scores another name")
     return systems
 
 
-def _bare_tracks(systems: list[System], lists: list[PairTable], sources: list[Source | None]) -> pd.DataFrame:
-    """With no tracks table, the tracks are whatever the systems name, and the lists may tell a query's work."""
+def _tracks_from_ids(systems: list[System], lists: list[PairTable], sources: list[Source | None]) -> pd.DataFrame:
+    """Make a table of the tracks that the systems and lists name, for a command that was given no tracks.
+
+    The lists may tell a query's work and data set. Otherwise, the data set is named after the first file's folder.
+    """
     if not systems:
-        found = f"{lists[0].source} has no scores, so " if lists else ""
-        raise InputError(f"{found}there is nothing to compare by: give tracks, or another system's scores")
+        cause = f"{lists[0].source} has no scores, so " if lists else ""
+        raise InputError(f"{cause}there is nothing to compare by: give tracks, or another system's scores")
     names = [system.names.to_series() for system in systems]
-    names += [pairs.cells[side].cat.categories.to_series() for pairs in lists for side in SIDES]
-    path = next(filter(None, map(as_path, sources)), None)
+    for listed in lists:
+        names += [listed.cells[side].cat.categories.to_series() for side in SIDES]
     ids = pd.concat(names).astype("str").unique()
-    tracks = pd.DataFrame({"id": ids, "dataset": path.resolve().parent.name if path else None})
+    first_path = next(filter(None, map(as_path, sources)), None)
+    tracks = pd.DataFrame({"id": ids, "dataset": first_path.resolve().parent.name if first_path else None})
+
     for column in ("work", "dataset"):
-        if told := [pairs.cells[["query", column]].dropna() for pairs in lists if column in pairs.cells]:
-            by_query = pd.concat(own.drop_duplicates("query").astype("str") for own in told).drop_duplicates("query")
-            tracks[column] = tracks["id"].map(by_query.set_index("query")[column])
+        filled = [listed.cells[["query", column]].dropna() for listed in lists if column in listed.cells]
+        if filled:
+            first_rows = pd.concat(cells.drop_duplicates("query").astype("str") for cells in filled)
+            value_by_query = first_rows.drop_duplicates("query").set_index("query")[column]
+            tracks[column] = tracks["id"].map(value_by_query)
     return tracks
 
 
-def _distinct(lists: list[PairTable]) -> Pairs:
-    pairs = Pairs.union(Pairs.of(table.cells) for table in lists)
+def _distinct_pairs(lists: list[PairTable], tracks: pd.DataFrame, all_tracks: pd.DataFrame) -> Pairs:
+    """Merge lists into pairs of rows of ``tracks``, with each pair once and no track paired with itself."""
+    tables = [with_rows(listed, tracks, all_tracks).cells for listed in lists]
+    pairs = Pairs.union(map(Pairs.of, tables))
     if not len(pairs):
         raise InputError("the candidates hold no pair of two different tracks")
-    if dropped := sum(len(table.cells) for table in lists) - len(pairs):
+    dropped = sum(map(len, tables)) - len(pairs)
+    if dropped:
         log.info("%d rows repeat a pair or pair a track with itself, and are merged or dropped", dropped)
     return pairs
+
+
+def _mark_seen_queries(tracks: pd.DataFrame, all_tracks: pd.DataFrame, lists: list[PairTable]) -> pd.DataFrame:
+    """Add the ``SEEN`` column to ``tracks``, if any list says which of its queries a model was trained on."""
+    tables = [with_rows(listed, tracks, all_tracks).cells for listed in lists if "seen_in_training" in listed.cells]
+    if not tables:
+        return tracks
+    seen_rows = np.concatenate([cells.loc[cells["seen_in_training"], "query"] for cells in tables])
+    is_seen = np.isin(np.arange(len(tracks)), seen_rows)
+    return tracks.assign(**{SEEN: is_seen})

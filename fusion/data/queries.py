@@ -10,40 +10,54 @@ from coverfuse.io.tracks import load_tracks, read_source
 
 
 def is_query(tracks: pd.DataFrame) -> np.ndarray:
+    """Flag the tracks that are queries. A track without a ``role`` is both a query and a candidate."""
     return (tracks["role"] != "candidate").to_numpy() if "role" in tracks else np.ones(len(tracks), bool)
 
 
 def is_candidate(tracks: pd.DataFrame) -> np.ndarray:
+    """Flag the tracks that are candidates. A track without a ``role`` is both a query and a candidate."""
     return (tracks["role"] != "query").to_numpy() if "role" in tracks else np.ones(len(tracks), bool)
 
 
 def read_tracks(tracks: Source, queries: Source | None, subset: str | None, columns: Columns | None) -> pd.DataFrame:
-    """A catalogue and its queries, if they are other than its own tracks, as one table with roles."""
-    table = load_tracks(tracks, subset=subset, columns=columns)
-    return table if queries is None else _join_queries(table, read_queries(queries, columns))
+    """Read a catalogue and its ``queries``, if those are given apart from it, as one table with roles."""
+    catalogue = load_tracks(tracks, subset=subset, columns=columns)
+    if queries is None:
+        return catalogue
+    return _join_queries(catalogue, read_queries(queries, columns))
 
 
 def read_queries(source: Source, columns: Columns | None) -> pd.DataFrame:
-    queries = read_source(source, columns=columns, strict=False)
-    return queries[is_query(queries)].reset_index(drop=True)
+    """Read a source of tracks, and leave out those whose role is to be candidates only."""
+    tracks = read_source(source, columns=columns, strict=False)
+    return tracks[is_query(tracks)].reset_index(drop=True)
 
 
 def find_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
-    """Each query's row in the catalogue, or -1. It is a catalogue track if it has its id and nothing in it differs."""
-    places = pd.Index(catalogue["id"]).get_indexer(queries["id"])
-    content = queries.columns.intersection(CONTENT)
-    if (places < 0).any() and content.empty:
-        raise InputError(f"the queries {some(queries.loc[places < 0, 'id'])} are not among the tracks")
-    namesakes = catalogue.reset_index(drop=True).reindex(places, columns=content)
-    for column in content:
-        agree = [np.array_equal([a], [b]) for a, b in zip(queries[column], namesakes[column], strict=True)]
-        places = np.where(queries[column].isna().to_numpy() | agree, places, -1)
-    return places
+    """Find each query's row in the catalogue, or -1 if it is a new track.
+
+    A query is a track of the catalogue if it has that track's id, and none of the content that it brings differs.
+    """
+    rows = pd.Index(catalogue["id"]).get_indexer(queries["id"])
+    content_columns = queries.columns.intersection(CONTENT)
+    if (rows < 0).any() and content_columns.empty:
+        raise InputError(f"the queries {some(queries.loc[rows < 0, 'id'])} are not among the tracks")
+    tracks_with_same_id = catalogue.reset_index(drop=True).reindex(rows, columns=content_columns)
+    for column in content_columns:
+        cells = zip(queries[column], tracks_with_same_id[column], strict=True)
+        is_equal = [np.array_equal([query_cell], [track_cell]) for query_cell, track_cell in cells]  # may be arrays
+        is_empty = queries[column].isna().to_numpy()
+        rows = np.where(is_empty | is_equal, rows, -1)
+    return rows
 
 
 def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    places = find_queries(catalogue, queries)
-    asked, offered = np.isin(np.arange(len(catalogue)), places), is_candidate(catalogue)
-    roles = pd.Series(np.where(asked, "query", "candidate")).mask(asked & offered)
-    members = catalogue.assign(role=roles)[asked | offered]
-    return pd.concat([members, queries[places < 0].assign(role="query")], ignore_index=True)
+    """Make one table of the catalogue's candidates and the ``queries``, with the new tracks at its end."""
+    query_rows = find_queries(catalogue, queries)
+    query_mask = np.isin(np.arange(len(catalogue)), query_rows)
+    candidate_mask = is_candidate(catalogue)
+    roles = pd.Series(np.where(query_mask, "query", "candidate"))
+    roles = roles.mask(query_mask & candidate_mask)  # no role means both
+    known_tracks = catalogue.assign(role=roles)[query_mask | candidate_mask]
+    new_tracks = queries[query_rows < 0].assign(role="query")
+    return pd.concat([known_tracks, new_tracks], ignore_index=True)

@@ -1,4 +1,4 @@
-"""Other systems' scores as scorers: lists of pairs, square matrices and embeddings."""
+"""Scorers that serve other systems' output: lists of pairs, score matrices and embeddings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,51 +14,62 @@ from coverfuse.io.matrices import Matrices
 from coverfuse.io.pairs import PairTable
 from coverfuse.io.schema import SIDES, feature_column
 
-_AUTHORS_WAYS: dict[str | None, Comparison] = {
+# How the authors of each system that we recognise compare its embeddings.
+_AUTHORS_COMPARISONS: dict[str | None, Comparison] = {
     "CLEWS": Comparison("sqeuclidean", "pairs-10"),
     "CoverHunter": Comparison("cosine", "best"),
     "Fish": Comparison("cosine", "best"),
 }
-_BLOCK_CELLS = 2_000_000  # of scores at a time
+_BLOCK_PAIRS = 2_000_000  # about how many pairs a dense system ranks at a time
+_RANGE_SAMPLE_ROWS = 64  # about how many rows of a matrix are read to estimate the range of its scores
+_HUGE_SCORE = 1e30  # some systems write a number beyond this in place of an infinity
 
 
 class System(Scorer, ABC):
-    """An outside system. It learns its tracks' rows from ``place``, and which way round it is from ``signs``."""
+    """Another system's scores.
+
+    Before it can score, ``place`` must tell it the rows of its tracks, and ``signs`` must say which of its features
+    are distances.
+    """
 
     symmetric = False
 
     def __init__(self, name: str, source: str, names: pd.Index, hints: dict[str, str]):
-        self.name, self.source = name, source
+        self.name = name
+        self.source = source  # what messages call its file
         self.names = names  # what it calls the tracks
-        self._declare(hints)
+        self._set_features(hints)
 
-    def _declare(self, hints: dict[str, str]) -> None:
+    def _set_features(self, hints: dict[str, str]) -> None:
         self.hints = hints  # for each feature, a name that may say whether it is a distance
         self.features = tuple(Feature(feature) for feature in hints)
-        self.signs = np.ones(len(hints), np.float32)
+        self.signs = np.ones(len(hints), np.float32)  # for each feature, -1 if it came as a distance, and else 1
 
     def signs_by_column(self) -> dict[str, int]:
-        """-1 for each feature that came as a distance, and else 1."""
+        """Return the ``signs`` by each feature's column."""
         return {feature_column(self.name, name): int(sign) for name, sign in zip(self.hints, self.signs, strict=True)}
 
     def titles(self) -> list[str]:
-        """What a report calls each of its rankings."""
+        """List what a report calls the ranking by each feature."""
         return [self.name] if len(self.hints) == 1 else list(self.signs_by_column())
 
     @abstractmethod
     def place(self, rows: np.ndarray, size: int) -> None:
-        """``names[i]`` is track ``rows[i]`` of ``size``, or takes no part if that is -1."""
+        """Match its tracks to a table of ``size`` rows: ``names[i]`` is at ``rows[i]``, or is absent if that is -1."""
 
     @abstractmethod
     def exact(self, pairs: Pairs) -> np.ndarray:
-        """(pairs, features), as precise as it wrote them."""
+        """Score pairs as similarities of shape (pairs, features), as precise as they were written. NaN is no score."""
 
     @abstractmethod
-    def ranking(self, queries: np.ndarray, offered: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
-        """All that it has for these queries among the tracks that are ``offered``, some whole lists at a time."""
+    def ranking(self, queries: np.ndarray, is_candidate: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
+        """Yield every pair that it has for these queries, with its scores, in blocks that cut no query's list.
+
+        ``is_candidate`` has a flag for each track, and pairs with any other candidate are left out.
+        """
 
     def order(self, pairs: Pairs) -> np.ndarray:
-        """How it listed pairs of equal score."""
+        """Return each pair's position in the system's own list, by which equal scores are ordered."""
         return np.zeros(len(pairs))
 
     def score(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -66,121 +77,146 @@ class System(Scorer, ABC):
 
 
 class Lists(System):
-    """Scores for some pairs only. A repeated pair keeps its best score."""
+    """A system that has scores for some pairs only. A repeated pair keeps its best score."""
 
-    def __init__(self, name: str, table: PairTable, features: dict[str, str]):
-        sides = [table.cells[side].array for side in SIDES]
-        names = sides[0].categories.append(sides[1].categories).unique()
-        super().__init__(name, table.source, names, features)
-        self.table, self.codes = table, np.array([names.get_indexer(side.categories)[side.codes] for side in sides])
+    def __init__(self, name: str, table: PairTable, column_by_feature: dict[str, str]):
+        queries, candidates = (table.cells[side].array for side in SIDES)
+        names = queries.categories.append(candidates.categories).unique()
+        super().__init__(name, table.source, names, column_by_feature)
+        self.table = table
+        # Of shape (2, pairs): the position in ``names`` of each row's query, and of its candidate.
+        self._name_codes = np.array([names.get_indexer(ids.categories)[ids.codes] for ids in (queries, candidates)])
 
     def place(self, rows: np.ndarray, size: int) -> None:
-        pairs, cells = Pairs(*rows[self.codes]), self.table.cells
-        kept = (pairs.queries >= 0) & (pairs.candidates >= 0) & (pairs.queries != pairs.candidates)
-        places = cells["rank"].rank(method="first", na_option="bottom") if "rank" in cells else np.arange(len(cells))
-        values = np.c_[_finite(cells[list(self.hints.values())].to_numpy(float)), places]
-        grouped = pd.DataFrame(values[kept]).groupby(pairs[kept].keys())
-        lowest, highest = grouped.min(), grouped.max()
-        self.keys, self.lowest, self.highest = highest.index, lowest.to_numpy(), highest.to_numpy()
-        self.listed, self.present = Pairs.from_keys(self.keys.to_numpy()), np.ones(size, bool)
+        cells = self.table.cells
+        pairs = Pairs(*rows[self._name_codes])
+        keep = (pairs.queries >= 0) & (pairs.candidates >= 0) & (pairs.queries != pairs.candidates)
+        positions = cells["rank"].rank(method="first", na_option="bottom") if "rank" in cells else np.arange(len(cells))
+        score_columns = list(self.hints.values())
+        values = np.c_[_clip_infinities(cells[score_columns].to_numpy(float)), positions]
+
+        # The signs are not known yet, so a repeated pair keeps both its lowest and its highest score.
+        by_pair = pd.DataFrame(values[keep]).groupby(pairs[keep].keys())
+        lowest = by_pair.min().to_numpy()
+        highest = by_pair.max()
+        self._keys = highest.index
+        self._highest_scores = highest.to_numpy()[:, :-1]
+        self._lowest_scores = lowest[:, :-1]
+        self._positions = lowest[:, -1]
+        self.listed = Pairs.from_keys(self._keys.to_numpy())  # its distinct pairs, sorted
+        self.present = np.ones(size, bool)
 
     def exact(self, pairs: Pairs) -> np.ndarray:
-        scores, places = np.full((len(pairs), len(self.signs)), np.nan), self.keys.get_indexer(pairs.keys())
-        found = places[places >= 0]
-        scores[places >= 0] = np.where(self.signs > 0, self.highest[found, :-1], -self.lowest[found, :-1])
+        entries = self._keys.get_indexer(pairs.keys())
+        is_listed = entries >= 0
+        entries = entries[is_listed]
+        scores = np.full((len(pairs), len(self.signs)), np.nan)
+        scores[is_listed] = np.where(self.signs > 0, self._highest_scores[entries], -self._lowest_scores[entries])
         return scores
 
-    def ranking(self, queries: np.ndarray, offered: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
-        pairs = self.listed[np.isin(self.listed.queries, queries) & offered[self.listed.candidates]]
+    def ranking(self, queries: np.ndarray, is_candidate: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
+        pairs = self.listed[np.isin(self.listed.queries, queries) & is_candidate[self.listed.candidates]]
         yield pairs, self.exact(pairs)
 
     def order(self, pairs: Pairs) -> np.ndarray:
-        return np.append(self.lowest[:, -1], np.inf)[self.keys.get_indexer(pairs.keys())]
+        entries = self._keys.get_indexer(pairs.keys())
+        return np.append(self._positions, np.inf)[entries]  # an unlisted pair has the entry -1, and so comes last
 
 
 class DenseSystem(System):
-    """It scores any pair."""
+    """A system that can score any pair of its tracks."""
 
     @abstractmethod
     def against_all(self, queries: np.ndarray) -> np.ndarray:
-        """(queries, tracks, features)."""
+        """Score each query against every track, in an array of shape (queries, tracks, features)."""
 
     def search(self, queries: np.ndarray) -> np.ndarray:
         return self.against_all(queries)[..., 0]
 
-    def ranking(self, queries: np.ndarray, offered: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
-        step = max(1, _BLOCK_CELLS // len(offered))
-        for block in (queries[start : start + step] for start in range(0, len(queries), step)):
+    def ranking(self, queries: np.ndarray, is_candidate: np.ndarray) -> Iterator[tuple[Pairs, np.ndarray]]:
+        queries_per_block = max(1, _BLOCK_PAIRS // len(is_candidate))
+        for start in range(0, len(queries), queries_per_block):
+            block = queries[start : start + queries_per_block]
             scores = self.against_all(block)
-            kept = offered & ~np.isnan(scores).all(2)
-            kept[np.arange(len(block)), block] = False
-            owners, candidates = kept.nonzero()
-            yield Pairs(block[owners], candidates), scores[kept]
+            keep = is_candidate & ~np.isnan(scores).all(axis=2)
+            keep[np.arange(len(block)), block] = False  # a query is not its own candidate
+            rows_in_block, candidates = keep.nonzero()
+            yield Pairs(block[rows_in_block], candidates), scores[keep]
 
 
-class Grid(DenseSystem):
-    """Matrices of scores, read only where they are asked."""
+class MatrixSystem(DenseSystem):
+    """A system with a matrix of scores for each feature. A matrix may be on disk, so only what is needed is read."""
 
-    def __init__(self, name: str, source: str, found: Matrices, features: Sequence[str] = ("score",)):
-        hints = dict(zip(features, found.values, strict=True))
-        super().__init__(name, source, pd.Index([*found.queries, *found.candidates]), hints)
-        self.matrices, self.bounds = list(found.values.values()), []  # where the infinities go
-        for matrix in self.matrices:
-            some_rows = _finite(np.array(matrix[:: max(1, len(matrix) // 64)], float).reshape(-1, 1))
-            low, high = np.nanmin(some_rows), np.nanmax(some_rows)
-            self.bounds.append((2 * low - high, 2 * high - low))
+    def __init__(self, name: str, source: str, matrices: Matrices, features: Sequence[str] = ("score",)):
+        hints = dict(zip(features, matrices.values, strict=True))
+        super().__init__(name, source, pd.Index([*matrices.queries, *matrices.candidates]), hints)
+        self._matrices = list(matrices.values.values())
+        self._infinity_substitutes = [_infinity_substitutes(matrix) for matrix in self._matrices]
 
     def place(self, rows: np.ndarray, size: int) -> None:
-        self.rows, self.columns = (_inverse(part, size) for part in np.split(rows, [len(self.matrices[0])]))
-        self.present = (self.rows >= 0) | (self.columns >= 0)
+        query_count = len(self._matrices[0])
+        self._matrix_rows = _positions_by_row(rows[:query_count], size)
+        self._matrix_columns = _positions_by_row(rows[query_count:], size)
+        self.present = (self._matrix_rows >= 0) | (self._matrix_columns >= 0)
 
     def exact(self, pairs: Pairs) -> np.ndarray:
-        rows, columns = self.rows[pairs.queries], self.columns[pairs.candidates]
-        return self._signed([matrix[rows, columns] for matrix in self.matrices], (rows >= 0) & (columns >= 0))
+        rows = self._matrix_rows[pairs.queries]
+        columns = self._matrix_columns[pairs.candidates]
+        values = [matrix[rows, columns] for matrix in self._matrices]
+        return self._as_similarities(values, (rows >= 0) & (columns >= 0))
 
     def against_all(self, queries: np.ndarray) -> np.ndarray:
-        rows = self.rows[queries]
-        values = [matrix[rows][:, self.columns] for matrix in self.matrices]
-        return self._signed(values, (rows >= 0)[:, None] & (self.columns >= 0))
+        rows = self._matrix_rows[queries]
+        columns = self._matrix_columns
+        values = [matrix[rows][:, columns] for matrix in self._matrices]
+        return self._as_similarities(values, (rows >= 0)[:, None] & (columns >= 0))
 
-    def _signed(self, values: list[np.ndarray], known: np.ndarray) -> np.ndarray:
+    def _as_similarities(self, values: list[np.ndarray], is_in_matrix: np.ndarray) -> np.ndarray:
+        """Stack each matrix's ``values`` on a last axis, signed and without infinities. Absent pairs get NaN."""
         finite = [
-            np.nan_to_num(own.astype(float), copy=False, nan=np.nan, neginf=low, posinf=high)
-            for own, (low, high) in zip(values, self.bounds, strict=True)
+            np.nan_to_num(scores.astype(float), copy=False, nan=np.nan, neginf=low, posinf=high)
+            for scores, (low, high) in zip(values, self._infinity_substitutes, strict=True)
         ]
-        return np.where(known[..., None], np.stack(finite, -1) * self.signs, np.nan)
+        return np.where(is_in_matrix[..., None], np.stack(finite, axis=-1) * self.signs, np.nan)
 
 
 class Embeddings(DenseSystem):
-    """(segments, dim) for each track, with a feature for each way of comparing them."""
+    """A system with embeddings of shape (segments, dim) for each track. Each way of comparing them is a feature."""
 
     def __init__(self, name: str, source: str, files: EmbeddingFiles):
-        super().__init__(name, source, pd.Index([*(files.queries or ()), *files.candidates]), {})
+        query_names = list(files.queries or ())
+        super().__init__(name, source, pd.Index([*query_names, *files.candidates]), {})
         self.files = files
-        self.compare_by([_AUTHORS_WAYS.get(files.layout, Comparison())])
+        self.compare_by([_AUTHORS_COMPARISONS.get(files.layout, Comparison())])
 
     def compare_by(self, comparisons: Sequence[Comparison]) -> None:
+        """Replace the features with one for each distinct comparison."""
         self.comparisons = list(dict.fromkeys(comparisons))
-        names = ["score"] if len(self.comparisons) == 1 else [str(c).replace(":", "_") for c in self.comparisons]
-        self._declare(dict.fromkeys(names, "similarity"))
+        if len(self.comparisons) == 1:
+            features = ["score"]
+        else:
+            features = [str(comparison).replace(":", "_") for comparison in self.comparisons]
+        self._set_features(dict.fromkeys(features, "similarity"))
 
     def describe(self) -> list[str]:
-        """Each comparison in a few words."""
+        """Describe each comparison in a few words, for the log and for reports."""
         has_segments = any(len(segments) > 1 for segments in self.files.candidates.values())
-        usual = _AUTHORS_WAYS.get(self.files.layout)
-        return [
-            (str(way) if has_segments else way.metric) + (f", as {self.files.layout} does" if way == usual else "")
-            for way in self.comparisons
-        ]
+        authors_comparison = _AUTHORS_COMPARISONS.get(self.files.layout)
+        descriptions = []
+        for comparison in self.comparisons:
+            description = str(comparison) if has_segments else comparison.metric
+            if comparison == authors_comparison:
+                description += f", as {self.files.layout} does"
+            descriptions.append(description)
+        return descriptions
 
     def place(self, rows: np.ndarray, size: int) -> None:
-        def side(tracks: dict[str, np.ndarray], own: np.ndarray) -> Side:
-            arrays = [*tracks.values(), None]
-            return Side([arrays[place] for place in _inverse(own, size)])
-
-        asking = len(self.files.queries or ())
-        self.candidates = side(self.files.candidates, rows[asking:])
-        self.queries = side(self.files.queries, rows[:asking]) if self.files.queries else self.candidates
+        query_count = len(self.files.queries or ())
+        self.candidates = _embeddings_by_row(self.files.candidates, rows[query_count:], size)
+        if self.files.queries:
+            self.queries = _embeddings_by_row(self.files.queries, rows[:query_count], size)
+        else:
+            self.queries = self.candidates
         self.present = self.queries.lengths + self.candidates.lengths > 0
 
     def exact(self, pairs: Pairs) -> np.ndarray:
@@ -190,18 +226,36 @@ class Embeddings(DenseSystem):
         return match_all(self.queries, self.candidates, queries, self.comparisons)
 
 
-def _inverse(rows: np.ndarray, size: int) -> np.ndarray:
-    places = np.full(size, -1)
-    places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-    return places
+def _positions_by_row(rows: np.ndarray, size: int) -> np.ndarray:
+    """Invert ``rows``: find where it has each of the rows from 0 to ``size``, or -1 for a row that it lacks."""
+    is_placed = rows >= 0
+    positions = np.full(size, -1)
+    positions[rows[is_placed]] = np.flatnonzero(is_placed)
+    return positions
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
-    """An infinity, or the huge number that some systems write for one, goes just past its column's extremes."""
-    huge = np.abs(values) > 1e30
-    if not huge.any():
-        return values
-    usual = np.ma.masked_invalid(np.where(huge, np.nan, values))
-    low, high = usual.min(0).filled(0), usual.max(0).filled(0)
+def _embeddings_by_row(tracks: dict[str, np.ndarray], rows: np.ndarray, size: int) -> Side:
+    """Put each track's embeddings at its row of a table of ``size`` rows. The other rows get None."""
+    arrays = list(tracks.values())
+    return Side([arrays[position] if position >= 0 else None for position in _positions_by_row(rows, size)])
+
+
+def _infinity_substitutes(matrix: np.ndarray) -> tuple[float, float]:
+    """Choose scores to stand for minus and plus infinity: one whole range below and above a sample of the rows."""
+    step = max(1, len(matrix) // _RANGE_SAMPLE_ROWS)
+    sample = _clip_infinities(np.array(matrix[::step], float).reshape(-1, 1))
+    low = np.nanmin(sample)
+    high = np.nanmax(sample)
+    return 2 * low - high, 2 * high - low
+
+
+def _clip_infinities(scores: np.ndarray) -> np.ndarray:
+    """Move the infinite and the huge scores of a (pairs, features) array to just past their column's other scores."""
+    is_huge = np.abs(scores) > _HUGE_SCORE
+    if not is_huge.any():
+        return scores
+    ordinary = np.ma.masked_invalid(np.where(is_huge, np.nan, scores))
+    low = ordinary.min(axis=0).filled(0)
+    high = ordinary.max(axis=0).filled(0)
     margin = np.where(high > low, (high - low) / 10, 1)
-    return values.clip(low - margin, high + margin)
+    return scores.clip(low - margin, high + margin)

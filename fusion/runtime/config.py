@@ -17,6 +17,7 @@ from coverfuse.features.registry import as_modality, import_modality
 from coverfuse.io.tables import Columns, Source
 from coverfuse.models.folders import MODEL_KINDS, read_card, user_path
 
+# The forms in which a caller may give each kind of option.
 Modalities: TypeAlias = str | Modality | Sequence[str | Modality] | None
 Names: TypeAlias = str | Sequence[str]
 Folder: TypeAlias = str | Path
@@ -81,16 +82,16 @@ class Config:
     ):
         if jobs is not None and jobs < 1:
             raise InputError(f"jobs must be 1 or more, not {jobs}")
-        by_kind = _models_by_kind(models)
-        recogniser = by_kind.pop("recogniser", recogniser)
-        vars(self).update(  # past the freezing
+        models_by_kind = _models_by_kind(models)
+        recogniser = models_by_kind.pop("recogniser", recogniser)
+        vars(self).update(  # a frozen dataclass refuses plain assignment
             modalities=None if modalities is None else _parse_modalities(modalities),
             scores=MappingProxyType(dict(scores or {})),
             columns=MappingProxyType(dict(columns or {})),
             compare_by=tuple(as_list(compare_by)),
             distance=tuple(as_list(distance)),
             similarity=tuple(as_list(similarity)),
-            models=MappingProxyType(by_kind),
+            models=MappingProxyType(models_by_kind),
             whisper=str(whisper) if whisper else None,
             recogniser=str(recogniser) if recogniser else None,
             store=store,
@@ -101,38 +102,54 @@ class Config:
 
 
 def config_from(arguments: Mapping[str, Any]) -> Config:
-    """The config among a function's arguments."""
-    return Config(**{field.name: arguments[field.name] for field in fields(Config) if field.name in arguments})
+    """Make a ``Config`` of those of a function's arguments that are its options."""
+    options = {field.name: arguments[field.name] for field in fields(Config) if field.name in arguments}
+    return Config(**options)
 
 
 def documents_options(function: Function) -> Function:
-    """Write ``Config``'s own words on the function's options where its docstring says ``{options}``."""
-    described = re.findall(r"^    ((\w+): .*)$", inspect.getdoc(Config) or "", re.MULTILINE)
-    lines = [line for line, name in described if name in inspect.signature(function).parameters]
-    words = textwrap.indent("\n".join(lines), "    ").lstrip()
-    function.__doc__ = (inspect.getdoc(function) or "").replace("{options}", words)
+    """Replace ``{options}`` in a function's docstring with ``Config``'s descriptions of the options that it takes.
+
+    Each description must therefore fit on one line of ``Config``'s docstring.
+    """
+    descriptions = re.findall(r"^    (\w+): (.*)$", inspect.getdoc(Config) or "", re.MULTILINE)
+    parameters = inspect.signature(function).parameters
+    lines = [f"{name}: {description}" for name, description in descriptions if name in parameters]
+    options_text = textwrap.indent("\n".join(lines), "    ").lstrip()
+    function.__doc__ = (inspect.getdoc(function) or "").replace("{options}", options_text)
     return function
 
 
 def as_list(value: object) -> list:
-    """A list, from a sequence, one value or nothing."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set) else [value]
+    """Make a list of an option that may be None, one value, or a list, tuple or set of values."""
+    if value is None:
+        return []
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    return [value]
 
 
 def name_of(modality: str | Modality) -> str:
+    """Return the name of a modality that is given by name or as an object."""
     return modality if isinstance(modality, str) else modality.name
 
 
-def _parse_modalities(given: Modalities) -> tuple[str | Modality, ...]:
-    """A name stays one, since it may be an outside system's."""
-    items = [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else as_list(given)
-    imported = [import_modality(item) if isinstance(item, str) and ":" in item else item for item in items]
+def _parse_modalities(option: Modalities) -> tuple[str | Modality, ...]:
+    """Split the option at commas, and import each ``module:Class``.
+
+    A plain name is left as text, because it may be that of another system's scores.
+    """
+    if isinstance(option, str):
+        option = [name.strip() for name in option.split(",") if name.strip()]
+    imported = [import_modality(item) if isinstance(item, str) and ":" in item else item for item in as_list(option)]
     return tuple(item if isinstance(item, str) else as_modality(item) for item in imported)
 
 
-def _models_by_kind(folders: Folders) -> dict[str, Path]:
+def _models_by_kind(option: Folders) -> dict[str, Path]:
+    """Key each model's folder by the kind that its card states. There may be one model of each kind."""
+    names = option.values() if isinstance(option, Mapping) else as_list(option)
     models: dict[str, Path] = {}
-    for name in folders.values() if isinstance(folders, Mapping) else as_list(folders):
+    for name in names:
         folder = user_path(name).absolute()
         kind = read_card(folder)["kind"]
         if kind not in (*MODEL_KINDS, "recogniser") or kind in models:

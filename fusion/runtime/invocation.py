@@ -1,3 +1,3 @@
-"""The command line that this process runs, for reports to record. It is empty in a program of the user's."""
+"""The command line that started this process, for reports to record."""
 
-words: list[str] = []
+words: list[str] = []  # "coverfuse" and its arguments; it stays empty when a user's program calls the library
