@@ -312,7 +312,9 @@ class Pipeline:
 
         If the tracks are an index's, and their files are not all there, the models and the arrays are the index's.
         """
-        choose = functools.partial(select, systems=inputs.systems, config=self.config, usual=self._rankers_modalities)
+        choose = functools.partial(
+            select, systems=inputs.systems, config=self.config, trained_on=self._rankers_modalities
+        )
         if inputs.index is None or _has_all_files(inputs.tracks):
             return choose(inputs.tracks), self.resources, {}
         selection = choose(with_sources(Index.open(inputs.index, self.resources.cache).segments.tracks()))

@@ -1,7 +1,5 @@
-"""From a table of tracks to a catalogue: a new one, or an index with these tracks after its own."""
+"""Extracts a table of tracks into a catalogue: a new one, or an index with these tracks after its own."""
 
-import functools
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -29,34 +27,6 @@ from coverfuse.retrieval.requests import answer_requests
 from coverfuse.retrieval.selection import Selection, has_modality
 
 
-def collection_of(tracks: pd.DataFrame, resources: Resources, statistics: Statistics | None = None) -> Collection:
-    """The tracks as a modality sees them before extraction."""
-    blind = tracks.drop(columns=list(HIDDEN), errors="ignore").reset_index(drop=True)
-    return Collection(blind, resources, statistics or Statistics(np.ones(len(tracks), bool)))
-
-
-def describe(
-    tracks: pd.DataFrame, modalities: Sequence[Modality], resources: Resources
-) -> tuple[Manifest, dict[str, Any]]:
-    """What these tracks' scores will depend on, and what the models among that were trained on."""
-    collection = collection_of(tracks, resources)
-    models = [modality.models(collection) for modality in modalities]
-    nulls = {NULLS: resources.find_model(BUNDLED_PREFIX + NULLS)}
-    models = [own | nulls if m.name in BUILT_IN else own for m, own in zip(modalities, models, strict=True)]
-    manifest = functools.reduce(operator.or_, map(Manifest.of, modalities, models), Manifest())
-    return manifest, merge_records(model.card.get("trained_on", {}) for own in models for model in own.values())
-
-
-def new_index(tracks: pd.DataFrame, modalities: Sequence[Modality], resources: Resources, *, large: bool) -> Index:
-    """An index with no tracks yet, whose cohort is the first of these candidates that each modality has."""
-    offered = is_candidate(tracks)
-    having = {modality.name: has_modality(tracks, modality) for modality in modalities}
-    firsts = [np.flatnonzero(offered & rows)[:COHORT_SIZE] for rows in (offered, *having.values())]
-    counts = {name: int(rows.sum()) for name, rows in having.items()}
-    basis = Basis(list(having), {}, np.unique(np.concatenate(firsts)).tolist(), large, counts)
-    return Index(basis, {}, *describe(tracks, modalities, resources))
-
-
 def extract(
     index: Index,
     tracks: pd.DataFrame,
@@ -67,52 +37,96 @@ def extract(
     kept: Mapping[str, Representation] | None = None,
     quiet: bool = False,
 ) -> Catalogue:
-    """The index, and after it these tracks. Statistics are the index's, or else counted over these candidates.
+    """Return a catalogue of the index and, after it, these tracks.
 
-    If the pairs to score are ``given``, the tracks that take no part lose their content, and so cost nothing.
-    ``kept`` are the arrays of modalities that need not be extracted.
+    The statistics are the index's, or if it is empty, they are counted over these tracks' candidates. If the pairs to
+    score are ``given``, the tracks that take no part are not extracted. ``kept`` has, by modality, arrays that are at
+    hand already.
     """
-    counted = is_candidate(tracks) & (index.segments.size == 0)
+    kept = kept or {}
+    is_counted = is_candidate(tracks) & (index.segments.size == 0)
     if given is not None:
-        used = np.isin(np.arange(len(tracks)), [*given.rows(), *index.basis.cohort])
-        labels = tracks.columns.intersection(HIDDEN)
-        tracks, counted = tracks[labels].join(tracks.drop(columns=labels)[used]), counted & used
-    collection = collection_of(tracks, resources, Statistics(counted, dict(index.statistics)))
-    wanted = [modality for modality in selection.modalities if modality.name not in (kept or ())]
-    requests = {modality.name: modality.requests(collection) for modality in wanted}
-    answers = answer_requests(collection.tracks, [r for own in requests.values() for r in own], resources, quiet)
+        is_used = np.isin(np.arange(len(tracks)), [*given.rows(), *index.basis.cohort])
+        tracks = _without_content(tracks, keep=is_used)
+        is_counted &= is_used
+    collection = collection_of(tracks, resources, Statistics(is_counted, dict(index.statistics)))
+
+    modalities = [modality for modality in selection.modalities if modality.name not in kept]
+    requests = {modality.name: modality.requests(collection) for modality in modalities}
+    all_requests = [request for of_modality in requests.values() for request in of_modality]
+    answers = answer_requests(collection.tracks, all_requests, resources, quiet)
     arrays = {
         modality.name: modality.represent(replace(collection, arrays=answers.arrays(requests[modality.name])))
-        for modality in wanted
+        for modality in modalities
     }
-    extracted = Extracted(tracks, arrays | dict(kept or {}), is_candidate(tracks), answers.skipped, given)
+    extracted = Extracted(tracks, arrays | dict(kept), is_candidate(tracks), answers.skipped, given)
     index = replace(index, statistics=collection.statistics.known)
     return Catalogue(index, extracted, selection.modalities, resources, selection.systems)
 
 
-def carry(catalogue: Catalogue, rows: np.ndarray, modalities: Sequence[str]) -> dict[str, Representation]:
-    """What a catalogue has of these rows, in any order, for ``extract`` to keep."""
-    ordered, places = np.unique(rows, return_inverse=True)
-    blank = pd.DataFrame(index=ordered)
-    return {
-        modality: {
-            name: [own[place] for place in places]
-            for name, own in catalogue.collection(modality, ordered, blank).arrays.items()
-        }
-        for modality in modalities
-    }
-
-
-def of_systems_alone(tracks: pd.DataFrame, systems: Sequence[System], resources: Resources) -> Catalogue:
-    """The tracks, with nothing extracted, as these outside systems alone see them."""
-    tracks = tracks.filter(HIDDEN)
-    return extract(new_index(tracks, [], resources, large=False), tracks, Selection([], list(systems)), resources)
+def new_index(tracks: pd.DataFrame, modalities: Sequence[Modality], resources: Resources, *, large: bool) -> Index:
+    """Make an index with no tracks yet. Its cohort is the first of these candidates that each modality has."""
+    candidates = is_candidate(tracks)
+    by_modality = {modality.name: has_modality(tracks, modality) for modality in modalities}
+    firsts = [np.flatnonzero(candidates & has_it)[:COHORT_SIZE] for has_it in (candidates, *by_modality.values())]
+    basis = Basis(
+        modalities=list(by_modality),
+        options={},
+        cohort=np.unique(np.concatenate(firsts)).tolist(),
+        large=large,
+        counts={name: int(has_it.sum()) for name, has_it in by_modality.items()},
+    )
+    return Index(basis, {}, *describe(tracks, modalities, resources))
 
 
 def admit(
     index: Index, source: str, tracks: pd.DataFrame, modalities: Sequence[Modality], resources: Resources
 ) -> Index:
-    """The index, with the models that these tracks need on record. Any other than its own are refused."""
+    """Add the models that these tracks need to the index's manifest. A model that differs from its own is refused."""
     manifest, trained_on = describe(tracks, modalities, resources)
     index.manifest.check(manifest, modalities, f"{source} was built", f"`coverfuse index {source} -o NEW` builds anew")
     return replace(index, manifest=index.manifest | manifest, trained_on=merge_records([index.trained_on, trained_on]))
+
+
+def describe(
+    tracks: pd.DataFrame, modalities: Sequence[Modality], resources: Resources
+) -> tuple[Manifest, dict[str, Any]]:
+    """Return the manifest of all that these tracks' scores will depend on, and what its models were trained on."""
+    collection = collection_of(tracks, resources)
+    manifest = Manifest()
+    training_records = []
+    for modality in modalities:
+        models = modality.models(collection)
+        if modality.name in BUILT_IN:
+            models = models | {NULLS: resources.find_model(BUNDLED_PREFIX + NULLS)}
+        manifest |= Manifest.of(modality, models)
+        training_records += [model.card.get("trained_on", {}) for model in models.values()]
+    return manifest, merge_records(training_records)
+
+
+def collection_of(tracks: pd.DataFrame, resources: Resources, statistics: Statistics | None = None) -> Collection:
+    """Return the tracks as a modality sees them before extraction: with no ids and no labels."""
+    unlabelled = tracks.drop(columns=list(HIDDEN), errors="ignore").reset_index(drop=True)
+    return Collection(unlabelled, resources, statistics or Statistics(np.ones(len(tracks), bool)))
+
+
+def carry(catalogue: Catalogue, rows: np.ndarray, modalities: Sequence[str]) -> dict[str, Representation]:
+    """Return a catalogue's arrays of these rows, which may be in any order, as ``extract`` takes them in ``kept``."""
+    sorted_rows, places = np.unique(rows, return_inverse=True)
+    carried = {}
+    for modality in modalities:
+        arrays = catalogue.collection(modality, sorted_rows).arrays
+        carried[modality] = {name: [by_track[place] for place in places] for name, by_track in arrays.items()}
+    return carried
+
+
+def of_systems_alone(tracks: pd.DataFrame, systems: Sequence[System], resources: Resources) -> Catalogue:
+    """Return a catalogue of the tracks that has only these outside systems, and so needs nothing extracted."""
+    tracks = tracks.filter(HIDDEN)
+    return extract(new_index(tracks, [], resources, large=False), tracks, Selection([], list(systems)), resources)
+
+
+def _without_content(tracks: pd.DataFrame, *, keep: np.ndarray) -> pd.DataFrame:
+    """Empty every cell but the ids and labels, except in the rows to ``keep``."""
+    labels = tracks.columns.intersection(HIDDEN)
+    return tracks[labels].join(tracks.drop(columns=labels)[keep])
