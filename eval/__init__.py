@@ -1,1 +1,1 @@
-"""Metrics, splits, significance and reports. Tables in, tables out."""
+"""Retrieval metrics, splits by work, significance tests, and the tables, figures and pages that show them."""

@@ -1,4 +1,4 @@
-"""A table of results as people read it: in a terminal, in Markdown, in LaTeX and in the report."""
+"""A table of results as people read it: in a terminal, in Markdown, in LaTeX and in the HTML report."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from coverfuse.errors import InputError, some
-from coverfuse.eval.significance import LESS_IS_BETTER, LEVEL
+from coverfuse.eval.significance import LOWER_IS_BETTER, SIGNIFICANCE_LEVEL
 
+# Each metric that a user can choose, and its heading, in the order of a full table. "recall@" takes the depth k.
 _HEADINGS = {
     "map": "MAP",
     "interval": "95% interval",
@@ -29,82 +30,151 @@ _HEADINGS = {
     "false_alarms": "False alarms",
     "queries": "Queries",
 }
-_COLUMNS = {"interval": "map_low", "change": "map_change", "p": "p_value"}
-_FORMS = {"change": "{:+.3f}", "mr1": "{:.2f}", "nar": "{:.2f}", "false_alarms": "{:,.0f}", "queries": "{:,.0f}"}
-_NO_CONTEST = ("interval", "change", "p", "shapley", "importance", "queries")
-FOR_A_PAGE = ("map", "interval", "p", "mr1", "nar", "precision", "recall", "false_alarms")
-MARKS = f"Superscripts list the rows that a figure beats (paired randomisation test over works, Holm, p < {LEVEL})."
+# The column of the results that holds a metric, where the two names differ.
+_COLUMN_OF_METRIC = {"interval": "map_low", "change": "map_change", "p": "p_value"}
+_DEFAULT_FORMAT = "{:.3f}"
+_FORMAT_OF_METRIC = {
+    "change": "{:+.3f}",
+    "mr1": "{:.2f}",
+    "nar": "{:.2f}",
+    "false_alarms": "{:,.0f}",
+    "queries": "{:,.0f}",
+}
+# The metrics that have no best value to set in bold.
+_UNRANKED_METRICS = ("interval", "change", "p", "shapley", "importance", "queries")
+_SMALLEST_SHOWN_P = 0.001
+
+TINY_P_TEXT = f"p < {_SMALLEST_SHOWN_P}"  # stands for any smaller p-value
+SUPERSCRIPTS_NOTE = (
+    "Superscripts list the rows that a figure beats "
+    f"(paired randomisation test over works, Holm, p < {SIGNIFICANCE_LEVEL})."
+)
 
 
 @dataclass(frozen=True)
 class Markup:
-    """How a format writes text, the best figure, and the rows that a figure beats."""
+    """How a file format writes the cells of a table."""
 
-    text: Callable[[str], str]
-    best: str
-    beats: str
+    escape: Callable[[str], str]  # makes any text safe in the format
+    best_format: str  # a format string for the best value of a column
+    beats_format: str  # a format string for the numbers of the rows that a value beats
 
 
 def check_metrics(names: Sequence[str], k: int = 100) -> list[str]:
-    """The metrics that the user chose, by the names of their columns."""
-    chosen = [re.sub("^r@", "recall@", word.strip().lower()) for name in names for word in name.split(",")]
+    """Parse the metrics that the user chose, and return their standard names, each once.
+
+    An item may list several with commas, and "r@100" is short for "recall@100". ``k`` is the depth of recall.
+    """
+    chosen = []
+    for item in names:
+        for word in item.split(","):
+            chosen.append(re.sub("^r@", "recall@", word.strip().lower()))
     known = [f"{name}{k}" if name.endswith("@") else name for name in _HEADINGS]
-    if unknown := [name for name in chosen if name not in known]:
+    unknown = [name for name in chosen if name not in known]
+    if unknown:
         raise InputError(f"there is no metric {some(unknown)}; choose from {', '.join(known)}")
     return list(dict.fromkeys(chosen))
 
 
 def readable(results: pd.DataFrame, metrics: Sequence[str] = (), markup: Markup | None = None) -> pd.DataFrame:
-    """The chosen ``metrics``, or else all, as text under their usual names."""
-    recall = next(name for name in results if name.startswith("recall@"))
-    names = metrics or [recall if name == "recall@" else name for name in _HEADINGS]
-    text, slices = markup.text if markup else str, results.get("slice", pd.Series("", results.index))
-    table = {"System": results["name"].map(text)} | ({"Slice": slices.map(text)} if "slice" in results else {})
-    for name in (name for name in names if _COLUMNS.get(name, name) in results):
-        cells = _cells(results, name).map(text)
-        if markup and name not in _NO_CONTEST and len(results) > 1:
-            figures = pd.to_numeric(_cells(results, name).str.replace(",", ""))  # what looks equal is equal
-            best = figures.groupby(slices).transform("min" if name in LESS_IS_BETTER else "max")
-            cells = cells.mask(figures == best, cells.map(markup.best.format))
-            beaten = results.get(f"{name}_beats", pd.Series("", results.index)).fillna("")
-            cells += beaten.map(markup.beats.format).where(beaten != "", "")
-        table[text(_HEADINGS.get(name) or name.replace("recall@", "R@"))] = cells
-    numbers = {text("#"): (slices.groupby(slices).cumcount() + 1).astype(str)} if markup and len(results) > 1 else {}
-    return pd.DataFrame(numbers | table)
+    """Format results as a table of text, with the chosen ``metrics``, or else all, under their usual headings.
+
+    With a ``markup``, the text is escaped. Several rows are then also numbered within their slice, and each value is
+    marked if it is the best, and with the rows that it beats.
+    """
+    if not metrics:
+        recall_at_k = next(column for column in results if column.startswith("recall@"))
+        metrics = [recall_at_k if name == "recall@" else name for name in _HEADINGS]
+    escape = markup.escape if markup else str
+    slices = results.get("slice", pd.Series("", results.index))
+
+    columns = {}
+    if markup and len(results) > 1:
+        row_numbers = slices.groupby(slices).cumcount() + 1
+        columns[escape("#")] = row_numbers.astype(str)
+    columns["System"] = results["name"].map(escape)
+    if "slice" in results:
+        columns["Slice"] = slices.map(escape)
+
+    for metric in metrics:
+        if _COLUMN_OF_METRIC.get(metric, metric) not in results:
+            continue
+        plain_cells = _format_metric(results, metric)
+        cells = plain_cells.map(escape)
+        if markup and len(results) > 1 and metric not in _UNRANKED_METRICS:
+            cells = cells.mask(_is_best(plain_cells, metric, slices), cells.map(markup.best_format.format))
+            cells += _beaten_rows(results, metric, markup)
+        heading = _HEADINGS.get(metric) or metric.replace("recall@", "R@")
+        columns[escape(heading)] = cells
+    return pd.DataFrame(columns)
 
 
 def p_in_words(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    """Write a p-value for a sentence, as "p = 0.031" or "p < 0.001"."""
+    return TINY_P_TEXT if p_value < _SMALLEST_SHOWN_P else f"p = {p_value:.3f}"
 
 
 def notes(results: pd.DataFrame) -> list[str]:
-    """What a reader must know about the first row: what it gains over outside systems, and its lists."""
-    results = results[results["slice"] == "all"] if "slice" in results else results
-    first, lines = results.iloc[0], []
-    for row in results[1:].to_dict("records") if first.get("kind") == "ranker" else ():
-        if row["kind"] == "system":
-            verb = "gains" if row["map_change"] <= 0 else "loses"
-            against = f"{abs(row['map_change']):.3f} MAP against {row['name']} ({p_in_words(row['p_value'])})"
-            lines.append(f"Fusion ({first['name']}) {verb} {against}.")
-    for row in results.dropna(subset="compared_by").to_dict("records") if "compared_by" in results else ():
-        lines.append(f"{row['name']}: embeddings compared by {row['compared_by']}.")
-    if first["listed"] < 1:
-        lines.append(f"The first row's lists hold {first['listed']:.1%} of the covers; the rest count as never found.")
-    if missed := results["queries_without_hit"].max():
+    """Return the sentences that go with a table: what fusion gains over outside systems, and what is missing."""
+    if "slice" in results:
+        results = results[results["slice"] == "all"]
+    first_row = results.iloc[0]
+    lines = []
+    if first_row.get("kind") == "ranker":
+        lines += _gains_over_outside_systems(results)
+    if "compared_by" in results:
+        for row in results.dropna(subset="compared_by").to_dict("records"):
+            lines.append(f"{row['name']}: embeddings compared by {row['compared_by']}.")
+    if first_row["listed"] < 1:
         lines.append(
-            f"Up to {missed} queries list no cover. MR1 and NAR take the ranks expected if the unlisted tracks "
-            "followed in random order."
+            f"The first row's lists hold {first_row['listed']:.1%} of the covers; the rest count as never found."
         )
-    if first.get("seen_in_training"):
-        lines.append(f"{first['seen_in_training']} queries are left out, as their works were seen in training.")
+    queries_without_hit = results["queries_without_hit"].max()
+    if queries_without_hit:
+        lines.append(
+            f"Up to {queries_without_hit} queries list no cover. MR1 and NAR take the ranks expected if the unlisted "
+            "tracks followed in random order."
+        )
+    if first_row.get("seen_in_training"):
+        lines.append(f"{first_row['seen_in_training']} queries are left out, as their works were seen in training.")
     return lines
 
 
-def _cells(results: pd.DataFrame, name: str) -> pd.Series:
-    def shown(column: str, form: str = "{:.3f}") -> pd.Series:
-        return results[column].map(form.format, na_action="ignore").fillna("").astype(str)
+def _gains_over_outside_systems(results: pd.DataFrame) -> list[str]:
+    """Return a sentence for each outside system, on how the ranker in the first row compares with it."""
+    ranker_name = results["name"].iloc[0]
+    lines = []
+    for row in results[1:].to_dict("records"):
+        if row["kind"] == "system":
+            verb = "gains" if row["map_change"] <= 0 else "loses"
+            against = f"{abs(row['map_change']):.3f} MAP against {row['name']} ({p_in_words(row['p_value'])})"
+            lines.append(f"Fusion ({ranker_name}) {verb} {against}.")
+    return lines
 
-    if name == "interval":
-        return shown("map_low") + " to " + shown("map_high")
-    cells = shown(_COLUMNS.get(name, name), _FORMS.get(name, "{:.3f}"))
-    return cells.mask(results["p_value"] < 0.001, "p < 0.001") if name == "p" else cells
+
+def _format_metric(results: pd.DataFrame, metric: str) -> pd.Series:
+    """Write one metric of every row as plain text."""
+    if metric == "interval":
+        return _format_numbers(results["map_low"]) + " to " + _format_numbers(results["map_high"])
+    values = results[_COLUMN_OF_METRIC.get(metric, metric)]
+    cells = _format_numbers(values, _FORMAT_OF_METRIC.get(metric, _DEFAULT_FORMAT))
+    if metric == "p":
+        return cells.mask(values < _SMALLEST_SHOWN_P, TINY_P_TEXT)
+    return cells
+
+
+def _format_numbers(values: pd.Series, number_format: str = _DEFAULT_FORMAT) -> pd.Series:
+    return values.map(number_format.format, na_action="ignore").fillna("").astype(str)
+
+
+def _is_best(plain_cells: pd.Series, metric: str, slices: pd.Series) -> pd.Series:
+    """Return whether each cell is the best of its slice. Values that look equal once rounded count as equal."""
+    rounded = pd.to_numeric(plain_cells.str.replace(",", ""))
+    best = rounded.groupby(slices).transform("min" if metric in LOWER_IS_BETTER else "max")
+    return rounded == best
+
+
+def _beaten_rows(results: pd.DataFrame, metric: str, markup: Markup) -> pd.Series:
+    """Return each row's superscript, which lists the rows that it beats on the metric, or "" if there are none."""
+    beaten = results.get(f"{metric}_beats", pd.Series("", results.index)).fillna("")
+    return beaten.map(markup.beats_format.format).where(beaten != "", "")

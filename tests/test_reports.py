@@ -5,6 +5,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import unicodedata
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,16 @@ from conftest import HOSTILE, make_tracks
 
 import coverfuse
 from coverfuse import InputError
+from coverfuse.eval.html import render
+from coverfuse.runtime import invocation
+
+# A terminal escape, a bell, an 8-bit escape, a right-to-left override and a right-to-left isolate.
+CONTROLS = "\x1b[31m\x07\x9b\u202e\u2067"
+
+
+def control_characters(text):
+    """Return the control and direction characters in a text, by Unicode's own categories, but for line ends."""
+    return {character for character in text if unicodedata.category(character) in ("Cc", "Cf")} - {"\n"}
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +79,37 @@ def test_latex_compiles_whatever_a_run_is_called(reports, tmp_path):
 def test_the_page_in_a_browser(reports, browser):
     page = browser(reports[0] / "t.html")
     assert "Of my_net" in page.text and "Its highest non-cover" in page.text and HOSTILE in page.text
+
+
+@pytest.mark.parametrize("from_command_line", [False, True])
+def test_control_characters_in_names_reach_no_report(tmp_path, monkeypatch, from_command_line):
+    tracks = pd.DataFrame({"work": ["a", "a", "b", "b"], "id": [f"id{CONTROLS}{number}" for number in range(4)]})
+    tracks["title"] = f"title{CONTROLS}end"
+    tracks["genre"] = f"genre{CONTROLS}end"
+    first, cover, other, _ = tracks["id"]
+    run = tmp_path / f"file{CONTROLS}end.csv"
+    pd.DataFrame({"query": first, "candidate": [other, cover], "score": [0.9, 0.1]}).to_csv(run, index=False)
+    if from_command_line:
+        monkeypatch.setattr(invocation, "words", ["coverfuse", "evaluate", str(run), "undecodable\udcff"])
+
+    outputs = [tmp_path / f"report{ending}" for ending in (".md", ".tex", ".html", ".svg")]
+    runs = {f"system{CONTROLS}end": run, "plain": run}
+    results = coverfuse.evaluate(runs, tracks, by="genre", own_queries=True, output=outputs)
+
+    assert results["name"][0] == f"system{CONTROLS}end"  # data keeps the user's names
+    for output in outputs:
+        text = output.read_text(encoding="utf-8")
+        assert not control_characters(text), output.name
+        assert "system " in text and "file " in text, output.name
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(f"{name} [31m" in page for name in ("id", "title", "genre"))
+    ElementTree.parse(tmp_path / "report.svg")  # XML forbids most control characters
+
+
+def test_a_page_cleans_any_value_that_it_prints():
+    page = render("groups", works=[], alone=[f"<b>text{CONTROLS}", Path(f"path{CONTROLS}")])
+    assert not control_characters(page)
+    assert "<li>&lt;b&gt;text [31m" in page and "<li>path [31m" in page
 
 
 def test_marks_compare_all_pairs():

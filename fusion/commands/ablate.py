@@ -1,4 +1,4 @@
-"""``ablate``: what each modality adds."""
+"""``ablate``: measure what each modality adds."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from coverfuse.errors import InputError
 from coverfuse.eval.presentation import check_metrics
 from coverfuse.experiments import report
 from coverfuse.experiments.ablation import run_ablation
-from coverfuse.experiments.findings import check_columns
+from coverfuse.experiments.findings import check_slice_columns
 from coverfuse.experiments.record import make_record
 from coverfuse.experiments.study import study
 from coverfuse.io import writing
@@ -25,7 +25,7 @@ from coverfuse.runtime.config import (
     documents_options,
 )
 
-_USUAL_SLICES = ("language", "instrumental")
+_DEFAULT_SLICES = ("language", "instrumental")  # columns that are sliced by whenever the tracks differ in them
 
 
 @documents_options
@@ -63,15 +63,15 @@ def ablate(
     Args:
         tracks: Anything that ``load_tracks`` takes, with works.
         candidates: Another system's lists, matrix or embeddings. A label column then stands in for works.
-        subset: A protocol, such as "lists" or "vocal".
+        subset: The part of the data set to use, such as "lists" or "vocal".
         relevant_from: The lowest graded label that means a cover.
         features: Also measure each feature alone, and its ``importance`` to the ranker.
         by: Columns of the tracks to slice by, besides language and instrumental.
-        folds: The groups of works in cross-validation.
-        seed: Of the folds, the trees and the tests.
+        folds: The number of folds into which cross-validation splits the works.
+        seed: The random seed of the folds, the trees and the significance tests.
         include_seen: Keep the queries whose works a model was trained on.
         rows: The rows to keep, by name or by kind. The others are tested against the first.
-        metrics: Those that tables show, such as "map,mr1,nar".
+        metrics: The metrics that tables show, such as "map,mr1,nar".
         per_query: Return, and write as data, a row for each system and query.
         output: One or more reports to write: .tex, .md, .html, a figure as .pdf or .svg, or data as .csv or .json.
         {options}
@@ -84,26 +84,36 @@ def ablate(
     Example:
         >>> coverfuse.ablate("demo/tracks.csv", modalities="audio,phonemes", output=["report.html", "table.tex"])
     """
-    arguments, outputs = dict(locals()), as_list(output)
-    config, shown = config_from(arguments), check_metrics(as_list(metrics))
+    arguments = dict(locals())
+    outputs = as_list(output)
+    config = config_from(arguments)
+    chosen_metrics = check_metrics(as_list(metrics))
     for path in outputs:
         writing.check_output(path, report.ENDINGS, arguments)
     if folds < 2:
         raise InputError(f"cross-validation needs at least 2 folds, not {folds}")
+
     inputs = read_inputs(
         config, tracks, candidates=candidates, subset=subset, relevant_from=relevant_from, needs_labels=True
     )
-    usual = [name for name in _USUAL_SLICES if name in inputs.tracks and inputs.tracks[name].nunique() > 1]
-    by = check_columns(inputs.tracks, [*usual, *as_list(by)])
+    default_slices = [name for name in _DEFAULT_SLICES if name in inputs.tracks and inputs.tracks[name].nunique() > 1]
+    slice_columns = check_slice_columns(inputs.tracks, [*default_slices, *as_list(by)])
+
     in_detail = report.needs_details(outputs)
-    found = study(config, inputs, include_seen=include_seen, seed=seed, in_detail=in_detail)
-    importances = found.importances() if features or in_detail else None
+    experiment = study(config, inputs, include_seen=include_seen, seed=seed, in_detail=in_detail)
+    importances = experiment.importances() if features or in_detail else None
     findings = run_ablation(
-        found, folds=folds, features=features, rows=as_list(rows), by=by, metrics=shown, importances=importances
+        experiment,
+        folds=folds,
+        features=features,
+        rows=as_list(rows),
+        by=slice_columns,
+        metrics=chosen_metrics,
+        importances=importances,
     )
-    data = findings.per_query() if per_query else findings.results
+
+    results = findings.per_query() if per_query else findings.results
     if outputs:
-        report.write_reports(
-            outputs, findings, data, make_record(ablate, arguments, found.manifest), found, importances
-        )
-    return data
+        record = make_record(ablate, arguments, experiment.manifest)
+        report.write_reports(outputs, findings, results, record, experiment, importances)
+    return results

@@ -1,4 +1,4 @@
-"""``evaluate``: the metrics of runs, ours or other systems', with intervals and paired tests."""
+"""``evaluate``: measure runs, from coverfuse or from other systems, with intervals and paired tests."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,18 +9,15 @@ from coverfuse.errors import InputError
 from coverfuse.eval.presentation import check_metrics
 from coverfuse.experiments import report
 from coverfuse.experiments.evaluation import read_evaluation
-from coverfuse.experiments.findings import Findings, check_columns
+from coverfuse.experiments.findings import Findings, check_slice_columns
 from coverfuse.experiments.measuring import Protocol
 from coverfuse.experiments.record import make_record
 from coverfuse.io import writing
 from coverfuse.io.pairs import is_one_run
 from coverfuse.io.tables import Columns, Source, as_path
-from coverfuse.runtime.config import (
-    Folder,
-    Names,
-    as_list,
-    documents_options,
-)
+from coverfuse.runtime.config import Folder, Names, as_list, documents_options
+
+_THRESHOLD_METRICS = {"precision", "recall", "false_alarms"}  # they exist only at a threshold
 
 
 @documents_options
@@ -54,16 +51,16 @@ def evaluate(
         tracks: Anything that ``load_tracks`` takes. Their works are the labels, unless there are ``qrels``.
         queries: The queries, if they are not among the tracks.
         qrels: Labelled pairs, in the same forms as a run. With neither, the runs' own label column is used.
-        subset: A protocol, such as "lists" or "vocal".
+        subset: The part of the data set to use, such as "lists" or "vocal".
         relevant_from: The lowest graded label that means a cover.
         by: Columns of the tracks to slice by.
         k: The depth of recall.
         threshold: Add the precision, recall and false alarms of the pairs whose probability, or else score, reaches it.
         own_queries: Measure each run on the queries that it has. By default, one that it lacks counts 0.
         include_seen: Keep the queries whose works a model was trained on.
-        metrics: Those that tables show, such as "map,mr1,nar".
+        metrics: The metrics that tables show, such as "map,mr1,nar".
         per_query: Return, and write as data, a row for each run and query.
-        seed: Of the intervals and the tests.
+        seed: The random seed of the confidence intervals and the significance tests.
         {options}
         output: One or more reports to write: .tex, .md, .html, a figure as .pdf or .svg, or data as .csv or .json.
 
@@ -73,31 +70,46 @@ def evaluate(
     Example:
         >>> coverfuse.evaluate({"q": {"a": 0.9, "b": 0.2}}, qrels={"q": {"a": 1}})["map"]
     """
-    arguments, outputs, shown = dict(locals()), as_list(output), check_metrics(as_list(metrics), k)
+    arguments = dict(locals())
+    outputs = as_list(output)
+    chosen_metrics = check_metrics(as_list(metrics), k)
     for path in outputs:
         writing.check_output(path, report.ENDINGS, arguments)
-    if threshold is None and {"precision", "recall", "false_alarms"} & set(shown):
+    if threshold is None and _THRESHOLD_METRICS.intersection(chosen_metrics):
         raise InputError("precision, recall and false alarms need a --threshold")
-    named = dict(runs) if isinstance(runs, Mapping) and not is_one_run(runs) else _named(as_list(runs))
+
     evaluation = read_evaluation(
-        named, tracks, queries=queries, qrels=qrels, subset=subset, relevant_from=relevant_from, columns=columns
+        _runs_by_name(runs),
+        tracks,
+        queries=queries,
+        qrels=qrels,
+        subset=subset,
+        relevant_from=relevant_from,
+        columns=columns,
     )
-    slices, (asked, left_out) = (
-        check_columns(evaluation.tracks, as_list(by)),
-        evaluation.queries(include_seen=include_seen),
-    )
-    protocol = Protocol(evaluation.labels, asked, k, threshold, own_queries, report.needs_details(outputs))
-    systems = evaluation.measure(protocol, Stated(as_list(distance), as_list(similarity)), as_list(compare_by))
-    findings = Findings(systems, evaluation.tracks, evaluation.labels, left_out, slices, shown, seed)
-    data = findings.per_query() if per_query else findings.results
+    slice_columns = check_slice_columns(evaluation.tracks, as_list(by))
+    query_mask, left_out = evaluation.select_queries(include_seen=include_seen)
+
+    protocol = Protocol(evaluation.labels, query_mask, k, threshold, own_queries, report.needs_details(outputs))
+    directions = Stated(as_list(distance), as_list(similarity))
+    systems = evaluation.measure(protocol, directions, as_list(compare_by))
+    findings = Findings(systems, evaluation.tracks, evaluation.labels, left_out, slice_columns, chosen_metrics, seed)
+
+    results = findings.per_query() if per_query else findings.results
     if outputs:
-        report.write_reports(outputs, findings, data, make_record(evaluate, arguments, None))
-    return data
+        record = make_record(evaluate, arguments, None)
+        report.write_reports(outputs, findings, results, record)
+    return results
 
 
-def _named(runs: list[Source]) -> dict[str, Source]:
+def _runs_by_name(runs: Source | Sequence[Source] | Mapping[str, Source]) -> dict[str, Source]:
+    """Give each run a different name: its key in the user's dict, else its path, else its number."""
+    if isinstance(runs, Mapping) and not is_one_run(runs):
+        return dict(runs)
     named: dict[str, Source] = {}
-    for number, run in enumerate(runs, 1):
+    for number, run in enumerate(as_list(runs), 1):
         name = str(run) if as_path(run) else f"run {number}"
-        named[f"{name} ({number})" if name in named else name] = run
+        if name in named:
+            name = f"{name} ({number})"
+        named[name] = run
     return named

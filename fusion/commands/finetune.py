@@ -10,11 +10,7 @@ from coverfuse.errors import InputError, some
 from coverfuse.io.atomic import check_model_folder
 from coverfuse.io.tables import Source
 from coverfuse.models.folders import MODEL_KINDS, user_path
-from coverfuse.runtime.config import (
-    Folder,
-    config_from,
-    documents_options,
-)
+from coverfuse.runtime.config import Folder, config_from, documents_options
 
 
 @documents_options
@@ -45,18 +41,18 @@ def finetune(
     """Train a model, which the other functions then take in ``models``. An option left out has its kind's default.
 
     Args:
-        kind: "phonemes", "chroma", "xcover", "titles", "pairs" or "lyrics".
+        kind: The model to train: "phonemes", "chroma", "xcover", "titles", "pairs" or "lyrics".
         data: Tracks with works. For phonemes, line-timed lyrics; for titles and pairs, labelled pairs also do.
-        output: The folder to save it in.
-        steps: Of training, for phonemes (2,000), chroma (1,000) and xcover (20,000).
-        epochs: The most, for titles and pairs (3) and lyrics (50). The best is kept.
+        output: The folder to save the model in.
+        steps: The number of training steps, for phonemes (2,000), chroma (1,000) and xcover (20,000).
+        epochs: The greatest number of epochs, for titles and pairs (3) and lyrics (50). The best epoch is kept.
         from_scratch: For phonemes and chroma: do not start from the bundled model.
         base: For chroma, titles and pairs: the folder or the Hugging Face name of the model to start from.
-        learning_rate: For chroma: the highest (0.001, or 0.005 from scratch).
-        minutes: For phonemes: the most audio for each language (300).
+        learning_rate: For chroma: the peak learning rate (0.001, or 0.005 from scratch).
+        minutes: For phonemes: the most minutes of audio to use for each language (300).
         exclude: For titles and pairs: tracks or pairs that you will report on, whose songs are not trained on.
-        folds: For lyrics: the groups of works in cross-validation (5).
-        branches: For xcover: "cqt", "whisper" or "both".
+        folds: For lyrics: the number of folds into which cross-validation splits the works (5).
+        branches: For xcover: the branches to train, "cqt", "whisper" or "both".
         width: For xcover: the channels of the ResNet's first stage (64).
         downsample: For xcover: how many CQT frames are averaged into one (20).
         top_k: For xcover: keep only this many works in the softmax.
@@ -73,13 +69,16 @@ def finetune(
     if kind not in MODEL_KINDS:
         raise InputError(f"there is no model kind {kind!r}; choose from {', '.join(MODEL_KINDS)}")
     folder = user_path(output)
-    check_model_folder(folder, "recogniser" if kind == "phonemes" and recogniser else kind)
+    saved_kind = "recogniser" if kind == "phonemes" and recogniser else kind
+    check_model_folder(folder, saved_kind)
     try:
-        train = importlib.import_module(f"coverfuse.finetuning.{kind}").finetune
+        train_model = importlib.import_module(f"coverfuse.finetuning.{kind}").finetune
     except ModuleNotFoundError as error:
         raise InputError(f"finetune {kind} needs {error.name}: install coverfuse with its `finetune` extra") from error
-    shared = {"kind", "data", "output", *vars(config)}
-    own = {name: value for name, value in arguments.items() if value is not None and name not in shared}
-    if foreign := own.keys() - inspect.signature(train).parameters.keys():
-        raise InputError(f"finetune {kind} has no option {some(sorted(foreign))}")
-    return train(data, folder, config, **own)
+
+    common_arguments = {"kind", "data", "output", *vars(config)}
+    options = {name: value for name, value in arguments.items() if value is not None and name not in common_arguments}
+    unsupported = options.keys() - inspect.signature(train_model).parameters.keys()
+    if unsupported:
+        raise InputError(f"finetune {kind} has no option {some(sorted(unsupported))}")
+    return train_model(data, folder, config, **options)

@@ -1,6 +1,8 @@
-"""``train``: a ranker from labelled tracks or candidates."""
+"""``train``: fit a ranker to labelled tracks or candidates."""
 
 import logging
+
+import pandas as pd
 
 from coverfuse.data.inputs import read_inputs
 from coverfuse.eval.presentation import p_in_words
@@ -54,14 +56,14 @@ def train(
     Args:
         tracks: Anything that ``load_tracks`` takes, with works.
         candidates: Another system's lists, matrix or embeddings. A label column then stands in for works.
-        subset: A protocol, such as "lists" or "vocal".
+        subset: The part of the data set to use, such as "lists" or "vocal".
         relevant_from: The lowest graded label that means a cover.
-        measure: What early stopping and the search watch: "map" or "ndcg".
+        measure: The metric that early stopping and the search optimise: "map" or "ndcg".
         search: Try a few tree sizes and learning rates.
-        folds: The groups of works in cross-validation.
-        seed: Of the folds, the trees and the tests.
+        folds: The number of folds into which cross-validation splits the works.
+        seed: The random seed of the folds, the trees and the significance tests.
         include_seen: Keep the queries whose works a model was trained on.
-        output: A folder to save it in.
+        output: A folder to save the ranker in.
         {options}
 
     Returns:
@@ -76,16 +78,24 @@ def train(
     inputs = read_inputs(
         config, tracks, candidates=candidates, subset=subset, relevant_from=relevant_from, needs_labels=True
     )
-    found = study(config, inputs, include_seen=include_seen, seed=seed)
+    experiment = study(config, inputs, include_seen=include_seen, seed=seed)
     ranker = Ranker(measure=measure, search=search, folds=folds, seed=seed)
-    ranker.fit_examples(found.examples, found.manifest, found.labels.size)
-    found.describe(ranker)
-    best = ranker.report_.loc[ranker.report_["map"].idxmax()]
-    if best["map_change"] > 0:
-        log.warning(
-            "the ranker loses to %s on held-out works: MAP %.3f against %.3f (%s)",
-            *(best["name"], ranker.report_["map"][0], best["map"], p_in_words(best["p_value"])),
-        )
+    ranker.fit_examples(experiment.examples, experiment.manifest, experiment.labels.size)
+    experiment.describe(ranker)
+    _warn_if_beaten(ranker.report_)
     if output is not None:
         ranker.save(output)
     return ranker
+
+
+def _warn_if_beaten(report: pd.DataFrame) -> None:
+    """Warn if a baseline or an outside system has a higher MAP than the ranker, which is the report's first row."""
+    best = report.loc[report["map"].idxmax()]
+    if best["map_change"] > 0:
+        log.warning(
+            "the ranker loses to %s on held-out works: MAP %.3f against %.3f (%s)",
+            best["name"],
+            report["map"][0],
+            best["map"],
+            p_in_words(best["p_value"]),
+        )

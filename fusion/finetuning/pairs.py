@@ -1,4 +1,4 @@
-"""``finetune pairs``: the cross-encoder over two tracks' metadata."""
+"""``finetune pairs``: train the cross-encoder that reads two tracks' metadata together."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +20,9 @@ from coverfuse.models.training.text import train_pairs
 from coverfuse.runtime.config import Config
 from coverfuse.runtime.store import Store
 
+# Tracks that are to be ranked often have a title and nothing else, so this share of the pairs is shown that way.
+_TITLE_ONLY_SHARE = 1 / 3
+
 
 def finetune(
     data: Source,
@@ -30,38 +33,58 @@ def finetune(
     base: str | Path | None = None,
     exclude: Source | Sequence[Source] | None = None,
 ) -> pd.DataFrame:
-    """Returns the average precision over the held-out works' pairs, before and after, and the F1 after."""
-    titles, cache = TitleData(data, exclude), Store(config.store)
-    queries, candidates, labels, candidate_works = titles.labelled_pairs()
-    with_covers = pd.concat([queries["work"][labels]] * 2)  # a pair with a cover stands for two tracks
-    held_works = with_covers.iloc[split_works(with_covers)[1]].to_numpy()
-    held = queries["work"].isin(held_works).to_numpy()
-    taught = ~held & ~candidate_works.isin(held_works).to_numpy()
-    # Tracks that are to be ranked often have a title and nothing else, so a third are shown that way.
-    bare = np.random.default_rng(0).random(len(labels)) < 1 / 3
-    first, second = (
-        np.where(
-            bare,
-            records(side[["title", "video_title"][: 1 + is_candidate]], candidate=is_candidate),
-            records(side, candidate=is_candidate),
-        )
-        for side, is_candidate in ((queries.fillna({"title": queries["video_title"]}), False), (candidates, True))
-    )
+    """Train and save a cross-encoder. Return its average precision on held-out pairs, before and after, and its F1."""
+    title_data = TitleData(data, exclude)
+    store = Store(config.store)
+    queries, candidates, labels, candidate_works = title_data.labelled_pairs()
+    validation_works = _validation_works(queries["work"][labels])
+    is_validation = queries["work"].isin(validation_works).to_numpy()
+    is_training = ~is_validation & ~candidate_works.isin(validation_works).to_numpy()
+    query_texts, candidate_texts = _model_inputs(queries, candidates)
+
     torch.manual_seed(0)
     # A cross-encoder already matches words across two texts. A plain encoder needs many thousands of pairs for that.
-    parent = find_model(base or CROSS_ENCODER, cache)
+    parent = find_model(base or CROSS_ENCODER, store)
     model = load_cross_encoder(parent.path, config.device)
 
-    def validate() -> float:
-        return float(average_precision_score(labels[held], pair_logits(model, first[held], second[held])))
+    def validation_logits() -> np.ndarray:
+        return pair_logits(model, query_texts[is_validation], candidate_texts[is_validation])
 
-    history = train_pairs(model, first[taught].tolist(), second[taught].tolist(), labels[taught], validate, epochs)
-    f1 = f1_score(labels[held], pair_logits(model, first[held], second[held]) > 0, zero_division=0)
+    def validate() -> float:
+        return float(average_precision_score(labels[is_validation], validation_logits()))
+
+    history = train_pairs(
+        model,
+        query_texts[is_training].tolist(),
+        candidate_texts[is_training].tolist(),
+        labels[is_training],
+        validate,
+        epochs,
+    )
+    f1 = f1_score(labels[is_validation], validation_logits() > 0, zero_division=0)
     return save_model(
         output,
         "pairs",
         lambda folder: model.save(str(folder), create_model_card=False),
         about=f"Reads two tracks' metadata together. It is {Path(parent.name).name}, trained as a cross-encoder.",
-        results=before_and_after(history, held_works, "average_precision").assign(f1=[np.nan, f1]),
-        records=[titles.record(cache), parent.card.get("trained_on", {})],
+        results=before_and_after(history, validation_works, "average_precision").assign(f1=[np.nan, f1]),
+        records=[title_data.training_record(store), parent.card.get("trained_on", {})],
     )
+
+
+def _validation_works(cover_pair_works: pd.Series) -> np.ndarray:
+    """Choose the works to hold out, given the work of each pair that is labelled as a cover."""
+    track_works = pd.concat([cover_pair_works] * 2)  # such a pair stands for two tracks of its work
+    _, validation_rows = split_works(track_works)
+    return track_works.iloc[validation_rows].to_numpy()
+
+
+def _model_inputs(queries: pd.DataFrame, candidates: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Write each pair's query and candidate as the two texts that the cross-encoder reads."""
+    is_title_only = np.random.default_rng(0).random(len(queries)) < _TITLE_ONLY_SHARE
+    queries = queries.fillna({"title": queries["video_title"]})
+    query_titles = records(queries[["title"]], candidate=False)
+    candidate_titles = records(candidates[["title", "video_title"]], candidate=True)
+    query_texts = np.where(is_title_only, query_titles, records(queries, candidate=False))
+    candidate_texts = np.where(is_title_only, candidate_titles, records(candidates, candidate=True))
+    return query_texts, candidate_texts

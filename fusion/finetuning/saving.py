@@ -1,4 +1,4 @@
-"""What every fine-tuned model's folder holds besides its weights: ``model.json`` and a model card."""
+"""A fine-tuned model's folder: its checkpoint while it trains, and then its weights, ``model.json`` and README."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,9 +13,9 @@ from coverfuse.models.folders import WORK, write_card
 from coverfuse.models.training.loop import Schedule
 
 
-def schedule_for(output: Path, steps: int, *data: object) -> Schedule:
-    """A schedule whose checkpoint lies in the output folder, and is resumed only for the same ``data``."""
-    return Schedule(steps, output / WORK / "checkpoint.pt", digest(data))
+def resumable_schedule(output: Path, steps: int, *inputs: object) -> Schedule:
+    """Make a training schedule whose checkpoint lies in ``output``, and is resumed only for the same ``inputs``."""
+    return Schedule(steps, output / WORK / "checkpoint.pt", digest(inputs))
 
 
 def save_model(
@@ -26,20 +26,33 @@ def save_model(
     about: str,
     results: pd.DataFrame,
     records: Iterable[dict[str, Any]],
-    **facts: Any,
+    **card_fields: Any,
 ) -> pd.DataFrame:
-    """Write the folder, and return ``results``. ``records`` are of its own training and its parent's."""
+    """Write a model's folder, and return ``results``.
+
+    Args:
+        output: The folder.
+        kind: The kind of model.
+        write_weights: Writes the weights into the folder that it is given.
+        about: The README's first sentences.
+        results: The results on held-out data, for the README.
+        records: What the model was trained on, and what the model that it started from was.
+        card_fields: More entries for ``model.json``.
+    """
     trained_on = merge_records(records)
-    tracks = max(map(len, trained_on["tracks"].values()), default=0)
-    works = "".join(f", {len(hashes)} works of {name}" for name, hashes in trained_on["works"].items())
     with writing_model(output, kind) as folder:
         write_weights(folder)
-        (folder / "README.md").write_text(
-            f"# A coverfuse `{kind}` model\n\n{about} Use it with `--model` and this folder.\n\n"
-            f"## Training data\n\n{tracks} tracks{works}. `model.json` lists their hashes, by which runs mark "
-            f"queries as `seen_in_training`. The data's terms carry over to the model.\n\n"
-            f"## Results on held-out data\n\n{results.to_markdown(index=False, floatfmt='.3f')}\n",
-            encoding="utf-8",
-        )
-        write_card(folder, kind, **facts, trained_on=trained_on)
+        (folder / "README.md").write_text(_readme(kind, about, results, trained_on), encoding="utf-8")
+        write_card(folder, kind, **card_fields, trained_on=trained_on)
     return results
+
+
+def _readme(kind: str, about: str, results: pd.DataFrame, trained_on: dict[str, Any]) -> str:
+    track_count = max(map(len, trained_on["tracks"].values()), default=0)
+    work_counts = "".join(f", {len(hashes)} works of {dataset}" for dataset, hashes in trained_on["works"].items())
+    return (
+        f"# A coverfuse `{kind}` model\n\n{about} Use it with `--model` and this folder.\n\n"
+        f"## Training data\n\n{track_count} tracks{work_counts}. `model.json` lists their hashes, by which runs mark "
+        f"queries as `seen_in_training`. The data's terms carry over to the model.\n\n"
+        f"## Results on held-out data\n\n{results.to_markdown(index=False, floatfmt='.3f')}\n"
+    )

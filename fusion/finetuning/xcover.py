@@ -1,4 +1,4 @@
-"""``finetune xcover``: X-Cover, from tracks with works and audio."""
+"""``finetune xcover``: train X-Cover on tracks with works and audio."""
 
 import functools
 from dataclasses import asdict, replace
@@ -14,15 +14,16 @@ from coverfuse.errors import InputError
 from coverfuse.features.arrays import Arrays, digest
 from coverfuse.features.audio.xcover import as_batch, chunk_inputs, chunks_of, new_model
 from coverfuse.features.base import Feature
-from coverfuse.features.collection import Recording, Request
+from coverfuse.features.collection import Collection, Recording, Request
+from coverfuse.features.resources import Cache
 from coverfuse.features.scorers import MaxMean
-from coverfuse.finetuning.saving import save_model, schedule_for
+from coverfuse.finetuning.saving import resumable_schedule, save_model
 from coverfuse.finetuning.works import (
-    average_precisions,
     before_and_after,
     labelled_collection,
+    mean_average_precision,
     split_works,
-    with_answers,
+    with_extracted,
 )
 from coverfuse.io.atomic import replacing
 from coverfuse.io.tables import Source
@@ -33,7 +34,10 @@ from coverfuse.models.xcover import Design
 from coverfuse.runtime.config import Config
 from coverfuse.runtime.store import Store
 
-_CACHED_CHUNKS = 1000  # a small set's inputs are computed once; each is up to 4 MB
+BranchInputs = tuple[Tensor | None, Tensor | None]  # an input for each branch; None for one that the model lacks
+
+_CACHED_CHUNKS = 1000  # so that a small set's inputs are computed once; each is up to 4 MB
+_MAX_VALIDATION_CHUNKS = 32  # of each track, from its start
 
 
 def finetune(
@@ -47,57 +51,82 @@ def finetune(
     downsample: int = 20,
     top_k: int | None = None,
 ) -> pd.DataFrame:
-    """Returns the MAP on the held-out works, before and after."""
+    """Train and save an X-Cover model. Return its MAP on the held-out works, before and after."""
     if branches not in ("both", "cqt", "whisper"):
         raise InputError(f"branches must be both, cqt or whisper, not {branches!r}")
     tracks, collection = labelled_collection(data, config)
     store = collection.resources.cache
-    settings, design, folder = collection.settings, Design(branches, width, downsample), output / WORK
-
-    def file_of(row: int) -> Path:
-        return folder / f"{store.content_digest(tracks['audio'][row])}.npy"
-
-    def keep_samples(recording: Recording) -> Arrays:
-        """Decoded once and kept on disk, for training to map."""
-        with replacing(folder / f"{store.content_digest(recording.track['audio'])}.npy") as path:
-            np.save(path, recording.samples.astype(np.float16))
-        return {"chunks": np.array([len(chunks_of(recording.samples))])}
-
-    scratch = replace(collection, resources=replace(collection.resources, cache=Store(folder)))
-    kept = with_answers(scratch, [Request("samples", None, collection.has("audio"), keep_samples)])
-    counts = np.array([0 if count is None else count[0] for count in kept.parts("samples", "chunks")])
-    training, validation = split_works(tracks["work"], counts > 0)
+    design = Design(branches, width, downsample)
+    samples_folder = output / WORK
+    chunk_counts = _decode_to_disk(collection, samples_folder)
+    training_rows, validation_rows = split_works(tracks["work"], chunk_counts > 0)
     works = tracks["work"].to_numpy(str)
-    whisper = None if branches == "cqt" else collection.find_model(settings.whisper or WHISPER)
+
+    whisper = None if branches == "cqt" else collection.find_model(collection.settings.whisper or WHISPER)
     torch.manual_seed(0)
-    model = new_model(design, whisper.path if whisper else None, settings.device)
+    model = new_model(design, whisper.path if whisper else None, collection.settings.device)
 
     @functools.lru_cache(_CACHED_CHUNKS)
-    def inputs(row: int, number: int) -> tuple[Tensor | None, Tensor | None]:
-        return chunk_inputs(model, chunks_of(np.load(file_of(row), mmap_mode="r"))[number])
+    def inputs_of_chunk(row: int, chunk: int) -> BranchInputs:
+        samples = np.load(_samples_file(samples_folder, store, tracks["audio"][row]), mmap_mode="r")
+        return chunk_inputs(model, chunks_of(samples)[chunk])
 
-    def random_chunks(numbers: np.ndarray, generator: np.random.Generator) -> tuple[Tensor | None, Tensor | None]:
-        chosen = [(row, n) for row in training[numbers] for n in np.resize(generator.permutation(counts[row]), CHUNKS)]
-        return as_batch(model, [inputs(int(row), int(number)) for row, number in chosen])
+    def draw_batch(positions: np.ndarray, generator: np.random.Generator) -> BranchInputs:
+        """Draw ``CHUNKS`` chunks of each training track at these positions, repeating those of a short track."""
+        inputs = []
+        for row in training_rows[positions]:
+            chunks = np.resize(generator.permutation(chunk_counts[row]), CHUNKS)
+            inputs += [inputs_of_chunk(int(row), int(chunk)) for chunk in chunks]
+        return as_batch(model, inputs)
 
     def validate() -> float:
-        batches = (as_batch(model, [inputs(int(row), n) for n in range(min(counts[row], 32))]) for row in validation)
-        scorer = MaxMean(Feature("xcover"), [model(*batch).cpu().numpy() for batch in batches])
-        everyone = np.arange(len(validation))
-        similarity = np.hstack([scorer.score(np.full_like(everyone, query), everyone) for query in everyone]).T
-        return float(average_precisions(similarity, works[validation]).mean())
+        embeddings = []
+        for row in validation_rows:
+            chunks = range(min(chunk_counts[row], _MAX_VALIDATION_CHUNKS))
+            batch = as_batch(model, [inputs_of_chunk(int(row), chunk) for chunk in chunks])
+            embeddings.append(model(*batch).cpu().numpy())
+        return mean_average_precision(_track_similarity(embeddings), works[validation_rows])
 
-    record = training_record(tracks.iloc[[*training, *validation]], ["audio"], store)
-    schedule = schedule_for(output, steps, record, digest(works), design, top_k, whisper and whisper.digest)
-    history = train_xcover(model, random_chunks, works[training], validate, schedule, top_k=top_k)
+    record = training_record(tracks.iloc[[*training_rows, *validation_rows]], ["audio"], store)
+    whisper_digest = whisper.digest if whisper else None
+    schedule = resumable_schedule(output, steps, record, digest(works), design, top_k, whisper_digest)
+    history = train_xcover(model, draw_batch, works[training_rows], validate, schedule, top_k=top_k)
     return save_model(
         output,
         "xcover",
-        lambda staging: save_weights(model, staging),
+        lambda folder: save_weights(model, folder),
         about=f"X-Cover (Du et al. 2024) with {branches} of its branches, trained for {steps} steps.",
-        results=before_and_after(history, works[validation]),
+        results=before_and_after(history, works[validation_rows]),
         records=[record],
         design=asdict(design),
-        whisper=whisper and portable_name(whisper.name),
-        whisper_digest=whisper and whisper.weights_digest,
+        whisper=portable_name(whisper.name) if whisper else None,
+        whisper_digest=whisper.weights_digest if whisper else None,
     )
+
+
+def _decode_to_disk(collection: Collection, folder: Path) -> np.ndarray:
+    """Decode each track once into ``folder``, for training to memory-map. Return its number of chunks, or 0."""
+    store = collection.resources.cache
+
+    def save_samples(recording: Recording) -> Arrays:
+        with replacing(_samples_file(folder, store, recording.track["audio"])) as path:
+            np.save(path, recording.samples.astype(np.float16))
+        return {"chunks": np.array([len(chunks_of(recording.samples))])}
+
+    # The counts are cached beside the samples, and not in the user's store, so that they are deleted together.
+    scratch_resources = replace(collection.resources, cache=Store(folder))
+    request = Request("samples", None, collection.has("audio"), save_samples)
+    decoded = with_extracted(replace(collection, resources=scratch_resources), [request])
+    return np.array([0 if count is None else count[0] for count in decoded.parts("samples", "chunks")])
+
+
+def _samples_file(folder: Path, store: Cache, audio: str | Path | np.ndarray) -> Path:
+    return folder / f"{store.content_digest(audio)}.npy"
+
+
+def _track_similarity(embeddings: list[np.ndarray]) -> np.ndarray:
+    """Return the (tracks, tracks) MaxMean scores, from each track's (chunks, dimensions) embeddings."""
+    scorer = MaxMean(Feature("xcover"), embeddings)
+    all_rows = np.arange(len(embeddings))
+    columns = [scorer.score(np.full_like(all_rows, query), all_rows) for query in all_rows]
+    return np.hstack(columns).T

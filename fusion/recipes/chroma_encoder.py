@@ -8,7 +8,6 @@ It trains in runs of under an hour on one core, each from the one before. A kill
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,29 +18,46 @@ from coverfuse.eval.splits import assign_folds
 from coverfuse.models.folders import CARD, WEIGHTS, read_card, write_card
 from coverfuse.models.hub import BUNDLED
 
-RUNS = ((3000, 5e-3), (5000, 4e-3))  # steps and learning rate
+RUNS = ((3000, 5e-3), (5000, 4e-3))  # the steps and the peak learning rate of each run
 
 
 def is_reported(tracks: pd.DataFrame) -> np.ndarray:
-    """The fixed fifth of the works that is never trained or tuned on."""
+    """Return whether each track is in the fixed fifth of the works that is never trained or tuned on."""
     return assign_folds(tracks["work"], 5, salt="report") == 0
 
 
 def main(table: Path, work: Path) -> None:
+    """Train on the tracks in TABLE, keep each run in the folder WORK, and bundle the last."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     tracks = coverfuse.load_tracks(table)
-    tracks, base = tracks[~is_reported(tracks)], None
-    for number, (steps, rate) in enumerate(RUNS):
+    tracks = tracks[~is_reported(tracks)]
+    previous_run = None
+    for number, (steps, learning_rate) in enumerate(RUNS):
         output = work / f"run-{number}"
-        if not (output / CARD).exists():
-            options: dict[str, Any] = {"steps": steps, "learning_rate": rate, "base": base, "from_scratch": not base}
-            print(coverfuse.finetune("chroma", tracks, output=output, **options))
-        base = output
-    shutil.copy(output / WEIGHTS, BUNDLED / "chroma")
-    card = read_card(output)
-    (works,) = card["trained_on"]["works"].values()
-    card["trained_on"]["works"]["shs100k"] = works  # its works are numbered as SHS100K's sets are
-    write_card(BUNDLED / "chroma", "chroma", **{name: card[name] for name in ("design", "runs", "trained_on")})
+        is_finished = (output / CARD).exists()
+        if not is_finished:
+            results = coverfuse.finetune(
+                "chroma",
+                tracks,
+                output=output,
+                steps=steps,
+                learning_rate=learning_rate,
+                base=previous_run,
+                from_scratch=previous_run is None,
+            )
+            print(results)
+        previous_run = output
+    _bundle(output)
+
+
+def _bundle(model: Path) -> None:
+    """Copy a trained encoder into the package."""
+    shutil.copy(model / WEIGHTS, BUNDLED / "chroma")
+    card = read_card(model)
+    works_by_dataset = card["trained_on"]["works"]
+    (works,) = works_by_dataset.values()
+    works_by_dataset["shs100k"] = works  # the data set numbers its works as SHS100K numbers its sets
+    write_card(BUNDLED / "chroma", "chroma", design=card["design"], runs=card["runs"], trained_on=card["trained_on"])
 
 
 if __name__ == "__main__":

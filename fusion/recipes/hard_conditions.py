@@ -1,6 +1,7 @@
-"""Collections as people really have them, made from research data. One part trains and tunes, and the other reports.
+"""Collections with the flaws of real ones, made from research data: clips, wrong titles, misheard words and more.
 
-No work is in both parts. The chroma encoder never trained on a query's work, and the phone head never on a cover.
+The data has two parts. One is for training and tuning, and the other for reported results, and no work is in both.
+The chroma encoder never trained on a query's work, and the phone head never on a cover.
 """
 
 from dataclasses import dataclass
@@ -19,189 +20,309 @@ from coverfuse.recipes.chroma_encoder import is_reported
 from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS
 
-SUNG = "audio,phonemes,lyrics"
-_WORDY = (
-    "lyrics.levenshtein",
-    "lyrics.wer",
-    "lyrics.sbert",
-    "lyrics.romanised",
-)  # they cannot tell a shared vocabulary
-_QUERIES, _CROWD = 100, 2500
+_WITHOUT_METADATA = "audio,phonemes,lyrics"
+_WITH_METADATA = "audio,phonemes,lyrics,metadata"
+# The features that cannot tell a shared vocabulary from shared lines.
+_VOCABULARY_FEATURES = ("lyrics.levenshtein", "lyrics.wer", "lyrics.sbert", "lyrics.romanised")
+
+_QUERY_COUNT = 100  # on average, in a condition that samples its queries
+_CROWD_QUERY_COUNT = 550  # on average
+_CROWD_CANDIDATE_COUNT = 2500
+
+_MAX_PHONE_ERROR_RATE = 0.5
+_MIN_SKEWED_PHONE_ERROR_RATE = 0.3  # in a language that the recogniser hardly knows; otherwise the least is 0
+_DELETIONS_PER_SUBSTITUTION = 0.3
+_PHONES_PER_WORD = 4  # roughly
+
+_TRANSLATION_WORDS = 200  # in the lyrics of a "translated" track
+_TRANSLATION_SOURCE_WORDS = 1500  # the stretch of other songs' lyrics from which those are drawn
+_SMALL_VOCABULARY = 100  # words
+_CLIPS_PER_WORK = 2
+_INTRO_COUNT = 3
+_INTRO_SECONDS = 8
+_WORKS_PER_CONCERT = 12
+_NIGHTS_PER_CONCERT = 2
+_SYNTHETIC_VERSIONS = 3  # of each song of the songbook
 
 
 @dataclass(frozen=True)
 class Condition:
+    """A collection, and how to rank it."""
+
     tracks: pd.DataFrame
     modalities: str
     alone: tuple[str, ...] = ()  # modalities that are also tried by themselves
-    unfair: tuple[
-        str, ...
-    ] = ()  # modalities or features in which strangers were made to match, so that no null is fitted on them
+    # Modalities or features in which non-covers were made to match. No null distribution is fitted on them.
+    unfair: tuple[str, ...] = ()
 
 
 def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
-    generator = np.random.default_rng(int(report))
-    videos = youtube_part(data, report=report)
-    videos["chroma"] = [np.load(file) for file in videos["chroma"]]
-    heard = coverfuse.extract(videos, modalities="phonemes,lyrics")
-    videos = videos.assign(lyrics=heard["lyrics"], phonemes=heard["phonemes"])
-    other_words = pd.concat(pd.read_csv(file) for file in sorted((data / "jamendolyrics/lines").iterdir()))[
-        "lyrics_line"
-    ]
+    """Build every condition, by name, from the reporting part of the data if ``report``, else the training part.
 
-    def misheard(tracks: pd.DataFrame = videos) -> pd.DataFrame:
-        return _ask(mishear(tracks, generator), generator)
+    They share one random generator, so a change to their order changes them all.
+    """
+    generator = np.random.default_rng(int(report))
+    videos = _load_videos(data, report=report)
+    line_files = sorted((data / "jamendolyrics/lines").iterdir())
+    unrelated_lines = pd.concat(pd.read_csv(file) for file in line_files)["lyrics_line"]
+
+    def with_queries(tracks: pd.DataFrame) -> pd.DataFrame:
+        return _choose_queries(tracks, generator)
+
+    def misheard(tracks: pd.DataFrame) -> pd.DataFrame:
+        return _mishear(tracks, generator)
 
     crowd = _crowd(data, generator, report=report)
-    mumbled, limited = mishear(videos, generator, skew=1.7), _one_vocabulary(videos, generator)
-    found = {
-        "clean": Condition(_ask(videos, generator), f"{SUNG},metadata", ("metadata",)),
-        "misheard": Condition(misheard(), SUNG, ("phonemes", "lyrics")),
-        "misleading titles": Condition(misheard(swap_titles(videos, generator)), f"{SUNG},metadata", (), ("metadata",)),
-        "translations and instrumentals": Condition(misheard(_translated(videos, other_words, generator)), SUNG),
-        "a language that it mishears": Condition(_ask(mumbled, generator), SUNG, (), _WORDY),
-        "one small vocabulary": Condition(_ask(limited, generator), SUNG, (), ("phonemes", *_WORDY)),
-        "no titles": Condition(_ask(videos, generator), SUNG),
-        "clips": Condition(mishear(_clips(videos, generator), generator), SUNG, ("audio",)),
-        "one intro before all": Condition(misheard(_with_intro(videos, generator)), SUNG, ("audio",), ("audio",)),
-        "long recordings": Condition(mishear(_joined(videos), generator), SUNG),
+    unknown_language = _mishear(videos, generator, skew=1.7)
+    small_vocabulary = _with_small_vocabulary(videos, generator)
+    clean = with_queries(videos)
+    noisy = with_queries(misheard(videos))
+    wrong_titles = with_queries(misheard(_swap_titles(videos, generator)))
+    translated = with_queries(misheard(_with_other_lyrics(videos, unrelated_lines, generator)))
+    unknown_language = with_queries(unknown_language)
+    small_vocabulary = with_queries(small_vocabulary)
+    untitled = with_queries(videos)
+    clips = misheard(_with_clips(videos, generator))
+    shared_intro = with_queries(misheard(_with_intro(videos, generator)))
+    concerts = misheard(_with_concerts(videos))
+
+    by_name = {
+        "clean": Condition(clean, _WITH_METADATA, alone=("metadata",)),
+        "misheard": Condition(noisy, _WITHOUT_METADATA, alone=("phonemes", "lyrics")),
+        "misleading titles": Condition(wrong_titles, _WITH_METADATA, unfair=("metadata",)),
+        "translations and instrumentals": Condition(translated, _WITHOUT_METADATA),
+        "a language that it mishears": Condition(unknown_language, _WITHOUT_METADATA, unfair=_VOCABULARY_FEATURES),
+        "one small vocabulary": Condition(
+            small_vocabulary, _WITHOUT_METADATA, unfair=("phonemes", *_VOCABULARY_FEATURES)
+        ),
+        "no titles": Condition(untitled, _WITHOUT_METADATA),
+        "clips": Condition(clips, _WITHOUT_METADATA, alone=("audio",)),
+        "one intro before all": Condition(shared_intro, _WITHOUT_METADATA, alone=("audio",), unfair=("audio",)),
+        "long recordings": Condition(concerts, _WITHOUT_METADATA),
         "a crowd, by audio": Condition(crowd, "audio"),
         "a crowd, by titles": Condition(crowd, "metadata"),
     }
-    return found if report else found | {"recordings": Condition(_recordings(data, generator), SUNG, ("phonemes",))}
+    if not report:
+        by_name["recordings"] = Condition(_recordings(data, generator), _WITHOUT_METADATA, alone=("phonemes",))
+    return by_name
 
 
 def youtube_part(data: Path, *, report: bool) -> pd.DataFrame:
+    """Load the third of the youtube-covers works that is reported on if ``report``, and else the other two thirds."""
     tracks = coverfuse.load_tracks(data / "youtube-covers")
-    return tracks[(assign_folds(tracks["work"], 3, salt="report") == 0) == report].reset_index(drop=True)
+    in_report = assign_folds(tracks["work"], 3, salt="report") == 0
+    return tracks[in_report == report].reset_index(drop=True)
 
 
-def swap_titles(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-    """A fifth of the titles are passed round, and another fifth are lost."""
-    titles, fates = tracks["title"].to_numpy(object, copy=True), generator.random(len(tracks))
-    titles[fates < 0.2] = generator.permutation(titles[fates < 0.2])
-    titles[fates > 0.8] = None
+def _load_videos(data: Path, *, report: bool) -> pd.DataFrame:
+    """Load a part of youtube-covers, with each track's chroma, lyrics and phones in the table, ready to be changed."""
+    videos = youtube_part(data, report=report)
+    videos["chroma"] = [np.load(file) for file in videos["chroma"]]
+    extracted = coverfuse.extract(videos, modalities="phonemes,lyrics")
+    return videos.assign(lyrics=extracted["lyrics"], phonemes=extracted["phonemes"])
+
+
+def _choose_queries(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Make some tracks queries. A sixth of the works are not among the candidates, so their queries have no cover."""
+    works = tracks["work"].unique()
+    absent_works = generator.choice(works, len(works) // 6, replace=False)
+    is_absent = tracks["work"].isin(absent_works).to_numpy()
+    is_query = generator.random(len(tracks)) < _QUERY_COUNT / len(tracks)
+    return _with_roles(tracks, is_query, is_absent)
+
+
+def _with_roles(tracks: pd.DataFrame, is_query: np.ndarray, is_absent: np.ndarray) -> pd.DataFrame:
+    """Give each track its ``role``. One whose work is absent is no candidate, and is dropped unless it is a query."""
+    role_if_present = np.where(is_query, "both", "candidate")
+    roles = np.where(is_absent, "query", role_if_present)
+    return tracks.assign(role=roles)[is_query | ~is_absent]
+
+
+def _swap_titles(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Shuffle a fifth of the titles among their tracks, and remove another fifth."""
+    titles = tracks["title"].to_numpy(object, copy=True)
+    draws = generator.random(len(tracks))
+    is_swapped = draws < 0.2
+    titles[is_swapped] = generator.permutation(titles[is_swapped])
+    titles[draws > 0.8] = None
     return tracks.assign(title=titles)
 
 
-def mishear(tracks: pd.DataFrame, generator: np.random.Generator, skew: float = 1) -> pd.DataFrame:
-    """With mistakes in the words and, independently, in the phones, as from audio.
+def _mishear(tracks: pd.DataFrame, generator: np.random.Generator, skew: float = 1) -> pd.DataFrame:
+    """Add errors to the words and, independently, to the phones, as recognition from audio would.
 
-    With a ``skew`` over 1, there are more, and they favour the commonest symbols, as in a language hardly known.
+    With a ``skew`` over 1 there are more errors, and they favour the commonest symbols, as in a language that the
+    recogniser hardly knows.
     """
-
-    def garble(texts: pd.Series, least: float, worst: float) -> list[str]:
-        tracks = [np.array(text.split(), object) for text in texts.fillna("")]
-        symbols, counts = np.unique(np.concatenate(tracks), return_counts=True)
-        garbled = []
-        for track in tracks:
-            wrong, dropped = generator.random((2, len(track))) < generator.uniform(least, worst) * np.array(
-                [[1], [0.3]]
-            )
-            mistakes = generator.choice(symbols, len(track), p=counts**skew / (counts**skew).sum())
-            garbled.append(" ".join(np.where(wrong, mistakes, track)[~dropped]))
-        return garbled
-
-    least = 0.3 * (skew > 1)
-    # A word is wrong if any of its four or so phones is.
-    lyrics = garble(tracks["lyrics"], 1 - (1 - least) ** 4, 1 - 0.5**4)
-    return tracks.assign(phonemes=garble(tracks["phonemes"], least, 0.5), lyrics=lyrics)
+    min_phone_rate = _MIN_SKEWED_PHONE_ERROR_RATE if skew > 1 else 0.0
+    phone_rates = (min_phone_rate, _MAX_PHONE_ERROR_RATE)
+    word_rates = (_word_error_rate(min_phone_rate), _word_error_rate(_MAX_PHONE_ERROR_RATE))
+    lyrics = _add_errors(tracks["lyrics"], word_rates, skew, generator)
+    phonemes = _add_errors(tracks["phonemes"], phone_rates, skew, generator)
+    return tracks.assign(phonemes=phonemes, lyrics=lyrics)
 
 
-def _ask(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-    """Some are queries. A sixth of the works are not among the candidates, so their queries have no cover."""
-    works = tracks["work"].unique()
-    absent = tracks["work"].isin(generator.choice(works, len(works) // 6, replace=False))
-    asked = generator.random(len(tracks)) < _QUERIES / len(tracks)
-    return tracks.assign(role=np.where(absent, "query", np.where(asked, "both", "candidate")))[asked | ~absent]
+def _word_error_rate(phone_error_rate: float) -> float:
+    """Return the chance that any of a word's phones is wrong."""
+    return 1 - (1 - phone_error_rate) ** _PHONES_PER_WORD
 
 
-def _translated(tracks: pd.DataFrame, lines: pd.Series, generator: np.random.Generator) -> pd.DataFrame:
-    """A third of the tracks sing other words, and a quarter none."""
-    words, fates = np.array(" ".join(lines.dropna()).split()), generator.random(len(tracks))
-    starts = generator.integers(len(words) - 1500, size=len(tracks))
-    others = pd.Series([" ".join(generator.choice(words[start : start + 1500], 200)) for start in starts])
-    changed = tracks.assign(lyrics=tracks["lyrics"].mask(fates < 0.33, others).mask(fates > 0.75), phonemes=None)
-    return changed.assign(phonemes=coverfuse.extract(changed, modalities="phonemes")["phonemes"])
+def _add_errors(
+    texts: pd.Series, rate_range: tuple[float, float], skew: float, generator: np.random.Generator
+) -> list[str]:
+    """Substitute and delete the symbols (words or phones) of each text, at a rate that is drawn for each text.
+
+    A substitute is drawn in proportion to its count in all the texts, raised to the power ``skew``.
+    """
+    sequences = [np.array(text.split(), object) for text in texts.fillna("")]
+    symbols, counts = np.unique(np.concatenate(sequences), return_counts=True)
+    weights = counts**skew
+    noisy_texts = []
+    for sequence in sequences:
+        substitution_draws, deletion_draws = generator.random((2, len(sequence)))
+        error_rate = generator.uniform(*rate_range)
+        substitutes = generator.choice(symbols, len(sequence), p=weights / weights.sum())
+        substituted = np.where(substitution_draws < error_rate, substitutes, sequence)
+        is_deleted = deletion_draws < error_rate * _DELETIONS_PER_SUBSTITUTION
+        noisy_texts.append(" ".join(substituted[~is_deleted]))
+    return noisy_texts
 
 
-def _one_vocabulary(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-    """Every word is replaced by one of 100, always the same, so strangers share their words but not their lines."""
-    words = [words_of(text) for text in tracks["lyrics"].fillna("")]
-    distinct = sorted({word for track in words for word in track})
-    swaps = dict(zip(distinct, generator.choice(generator.choice(distinct, 100), len(distinct)), strict=True))
-    changed = tracks.assign(
-        lyrics=[" ".join(map(swaps.__getitem__, track)) for track in words], phonemes=None, language="en"
-    )
-    return changed.assign(phonemes=coverfuse.extract(changed, modalities="phonemes")["phonemes"])
+def _with_other_lyrics(tracks: pd.DataFrame, lines: pd.Series, generator: np.random.Generator) -> pd.DataFrame:
+    """Give a third of the tracks words drawn from unrelated ``lines``, as if translated, and a quarter no words."""
+    words = np.array(" ".join(lines.dropna()).split())
+    draws = generator.random(len(tracks))
+    translations = []
+    for start in generator.integers(len(words) - _TRANSLATION_SOURCE_WORDS, size=len(tracks)):
+        source_words = words[start : start + _TRANSLATION_SOURCE_WORDS]
+        translations.append(" ".join(generator.choice(source_words, _TRANSLATION_WORDS)))
+    is_translated = draws < 0.33
+    is_instrumental = draws > 0.75
+    lyrics = tracks["lyrics"].mask(is_translated, pd.Series(translations)).mask(is_instrumental)
+    return _with_phones_from_lyrics(tracks.assign(lyrics=lyrics))
 
 
-def _excerpt(track: pd.Series, seconds: float, generator: np.random.Generator) -> pd.Series:
-    """The same share of its chroma, its words and its phones."""
+def _with_small_vocabulary(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Replace each word with one of 100, always the same one, so that non-covers share words but not lines."""
+    words_by_track = [words_of(text) for text in tracks["lyrics"].fillna("")]
+    distinct_words = sorted(set().union(*words_by_track))
+    vocabulary = generator.choice(distinct_words, _SMALL_VOCABULARY)
+    replacement_of = dict(zip(distinct_words, generator.choice(vocabulary, len(distinct_words)), strict=True))
+    lyrics = []
+    for words in words_by_track:
+        lyrics.append(" ".join(replacement_of[word] for word in words))
+    return _with_phones_from_lyrics(tracks.assign(lyrics=lyrics, language="en"))
+
+
+def _with_phones_from_lyrics(tracks: pd.DataFrame) -> pd.DataFrame:
+    extracted = coverfuse.extract(tracks.assign(phonemes=None), modalities="phonemes")
+    return tracks.assign(phonemes=extracted["phonemes"])
+
+
+def _random_excerpt(track: pd.Series, seconds: float, generator: np.random.Generator) -> pd.Series:
+    """Cut a track's chroma to a random stretch of ``seconds``, and its words and phones to the same share of them."""
     share = min(1, seconds * FRAME_RATE / len(track["chroma"]))
-    start, excerpt = generator.uniform(0, 1 - share), track.copy()
-    for column in ("chroma", "lyrics", "phonemes"):
-        units = track[column] if column == "chroma" else track[column].split() if pd.notna(track[column]) else []
-        kept = units[round(start * len(units)) : round((start + share) * len(units))]
-        excerpt[column] = kept if column == "chroma" else " ".join(kept)
+    start = generator.uniform(0, 1 - share)
+
+    def stretch_of(length: int) -> slice:
+        return slice(round(start * length), round((start + share) * length))
+
+    excerpt = track.copy()
+    excerpt["chroma"] = track["chroma"][stretch_of(len(track["chroma"]))]
+    for column in ("lyrics", "phonemes"):
+        symbols = track[column].split() if pd.notna(track[column]) else []
+        excerpt[column] = " ".join(symbols[stretch_of(len(symbols))])
     return excerpt
 
 
-def _clips(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-    """Of each work, one version is there only as two clips, of 10 to 45 s."""
-    firsts = ~tracks["work"].duplicated()
-    clips = pd.DataFrame(
-        [_excerpt(t, generator.uniform(10, 45), generator) for _, t in tracks[firsts].iterrows() for _ in "ab"]
-    )
-    clips = clips.assign(id=[f"clip {number}" for number in range(len(clips))], role="query")
-    return pd.concat([clips, tracks[~firsts].assign(role="candidate")], ignore_index=True)
+def _with_clips(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Replace each work's first version with two clips of 10 to 45 s, which are the queries."""
+    is_first_version = ~tracks["work"].duplicated()
+    excerpts = []
+    for _, track in tracks[is_first_version].iterrows():
+        for _clip in range(_CLIPS_PER_WORK):
+            excerpts.append(_random_excerpt(track, generator.uniform(10, 45), generator))
+    clips = pd.DataFrame(excerpts).assign(id=[f"clip {number}" for number in range(len(excerpts))], role="query")
+    candidates = tracks[~is_first_version].assign(role="candidate")
+    return pd.concat([clips, candidates], ignore_index=True)
 
 
 def _with_intro(tracks: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
-    """Tracks of any length, each after one of three intros of 8 s that sound like talk."""
-    intros = (255 * generator.random((3, round(8 * FRAME_RATE), 12)) ** 2).astype(np.uint8)
-    cut = pd.DataFrame([_excerpt(t, np.exp(generator.uniform(2.7, 6)), generator) for _, t in tracks.iterrows()])
-    return cut.assign(chroma=[np.vstack([intros[generator.integers(3)], chroma]) for chroma in cut["chroma"]])
+    """Cut tracks to random lengths, and put before each one of three intros of 8 s, whose chroma is like talk's."""
+    noise = generator.random((_INTRO_COUNT, round(_INTRO_SECONDS * FRAME_RATE), 12))
+    intros = (255 * noise**2).astype(np.uint8)
+    excerpts = []
+    for _, track in tracks.iterrows():
+        seconds = np.exp(generator.uniform(2.7, 6))  # from 15 to 400
+        excerpts.append(_random_excerpt(track, seconds, generator))
+    chromas = []
+    for excerpt in excerpts:
+        intro = intros[generator.integers(_INTRO_COUNT)]
+        chromas.append(np.vstack([intro, excerpt["chroma"]]))
+    return pd.DataFrame(excerpts).assign(chroma=chromas)
 
 
-def _joined(tracks: pd.DataFrame) -> pd.DataFrame:
-    """Concerts of 12 works, each given twice. The works' other versions are the candidates."""
-    tracks = tracks.assign(
-        work=assign_folds(tracks["work"], tracks["work"].nunique() // 12).astype(str),
-        night=tracks.groupby("work").cumcount(),
-    )
-    concerts = [
-        {"id": f"concert {work} {night}", "work": work, "chroma": np.vstack(songs["chroma"].tolist())}
-        | {column: " ".join(songs[column].dropna()) for column in ("lyrics", "phonemes")}
-        for (work, night), songs in tracks[tracks["night"] < 2].groupby(["work", "night"])
-    ]
-    singles = tracks[tracks["night"] >= 2].assign(role="candidate")
-    return pd.concat([pd.DataFrame(concerts).assign(chroma_rate=FRAME_RATE), singles], ignore_index=True)
+def _with_concerts(tracks: pd.DataFrame) -> pd.DataFrame:
+    """Join versions of 12 works into a concert, which is given on two nights. The other versions are candidates.
+
+    A concert's programme counts as one work, which each of its songs has too.
+    """
+    programme_count = tracks["work"].nunique() // _WORKS_PER_CONCERT
+    programmes = assign_folds(tracks["work"], programme_count).astype(str)
+    version_numbers = tracks.groupby("work").cumcount()
+    tracks = tracks.assign(work=programmes, night=version_numbers)
+    in_concert = tracks["night"] < _NIGHTS_PER_CONCERT
+
+    concerts = []
+    for (programme, night), songs in tracks[in_concert].groupby(["work", "night"]):
+        concerts.append(
+            {
+                "id": f"concert {programme} {night}",
+                "work": programme,
+                "chroma": np.vstack(songs["chroma"].tolist()),
+                "lyrics": " ".join(songs["lyrics"].dropna()),
+                "phonemes": " ".join(songs["phonemes"].dropna()),
+                "chroma_rate": FRAME_RATE,
+            }
+        )
+    singles = tracks[~in_concert].assign(role="candidate")
+    return pd.concat([pd.DataFrame(concerts), singles], ignore_index=True)
 
 
 def _crowd(data: Path, generator: np.random.Generator, *, report: bool) -> pd.DataFrame:
-    """Unseen SHS works among the tracks that the encoder trained on. Half of the queries have no cover."""
+    """Mix SHS works that the encoder never saw with distractors that it trained on. Half the queries have no cover."""
     tracks = coverfuse.load_tracks(data / "shs-chroma")
-    reported, others = tracks[is_reported(tracks)], tracks[~is_reported(tracks)].reset_index(drop=True)
-    trained, validation = (others.iloc[rows] for rows in split_works(others["work"]))
-    unseen = reported if report else validation
-    absent = assign_folds(unseen["work"], 2, salt="absent") == 0
-    asked = generator.random(len(unseen)) < 550 / len(unseen)
-    unseen = unseen.assign(role=np.where(absent, "query", np.where(asked, "both", "candidate")))[asked | ~absent]
-    strangers = trained.sample(_CROWD - int((~absent).sum()), random_state=0).assign(role="candidate")
-    return pd.concat([unseen, strangers], ignore_index=True)
+    in_report = is_reported(tracks)
+    encoder_tracks = tracks[~in_report].reset_index(drop=True)
+    training_rows, validation_rows = split_works(encoder_tracks["work"])  # as the encoder's training split them
+    unseen = tracks[in_report] if report else encoder_tracks.iloc[validation_rows]
+
+    is_absent = assign_folds(unseen["work"], 2, salt="absent") == 0
+    is_query = generator.random(len(unseen)) < _CROWD_QUERY_COUNT / len(unseen)
+    distractor_count = _CROWD_CANDIDATE_COUNT - int((~is_absent).sum())
+    distractors = encoder_tracks.iloc[training_rows].sample(distractor_count, random_state=0).assign(role="candidate")
+    return pd.concat([_with_roles(unseen, is_query, is_absent), distractors], ignore_index=True)
 
 
 def _recordings(data: Path, generator: np.random.Generator) -> pd.DataFrame:
-    """Real covers and their clips among real strangers, and synthetic songs."""
+    """Collect tracks with audio: real covers, unrelated real songs, clips of both, and synthetic songs."""
     covers = coverfuse.load_tracks(data / "web-covers")
-    songs = [file for name in ("jamendolyrics", "karaoke-songs") for file in sorted((data / name / "audio").iterdir())]
-    rows: list[dict] = [{"work": file.stem, "audio": str(file)} for file in songs]
-    for track in [*covers[["work", "audio"]].to_dict("records"), *rows[::2]]:
+    unrelated: list[dict] = []
+    for dataset in ("jamendolyrics", "karaoke-songs"):
+        unrelated += [{"work": file.stem, "audio": str(file)} for file in sorted((data / dataset / "audio").iterdir())]
+
+    clips = []
+    for track in [*covers[["work", "audio"]].to_dict("records"), *unrelated[::2]]:
         samples = decode(track["audio"])
-        clip = samples[generator.integers(max(1, len(samples) - 25 * RATE)) :][: generator.integers(15, 30) * RATE]
-        rows.append({"work": track["work"], "audio": (clip, RATE), "role": "query", "source": track["audio"]})
+        first_sample = generator.integers(max(1, len(samples) - 25 * RATE))
+        seconds = generator.integers(15, 30)
+        clip = samples[first_sample : first_sample + seconds * RATE]
+        clips.append({"work": track["work"], "audio": (clip, RATE), "role": "query", "source": track["audio"]})
+
+    synthetic = []
     for number, song in enumerate(SONGS):
-        rows += [{"work": song.title, "audio": (perform(song, 100 + 3 * number + n), RATE)} for n in range(3)]
-    tracks = pd.concat([covers, pd.DataFrame(rows)], ignore_index=True)
+        for version in range(_SYNTHETIC_VERSIONS):
+            seed = 100 + _SYNTHETIC_VERSIONS * number + version
+            synthetic.append({"work": song.title, "audio": (perform(song, seed), RATE)})
+    tracks = pd.concat([covers, pd.DataFrame([*unrelated, *clips, *synthetic])], ignore_index=True)
     return tracks.assign(id=tracks.index)

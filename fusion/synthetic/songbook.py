@@ -4,21 +4,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_SEMITONES = {"C": 0, "D": 2, "E": 4, "F": 5, "G": 7, "A": 9, "B": 11}
+_SEMITONES_ABOVE_C = {"C": 0, "D": 2, "E": 4, "F": 5, "G": 7, "A": 9, "B": 11}
 
 
 @dataclass(frozen=True)
 class Song:
+    """A song to synthesise, written in C major."""
+
     title: str
     language: str
-    lines: tuple[tuple[str, str], ...]  # words, and their notes as read by ``notes``
+    lines: tuple[tuple[str, str], ...]  # each line's words, and its tune as ``parse_notes`` reads it
 
 
-def notes(written: str) -> tuple[np.ndarray, np.ndarray]:
-    """Semitones above C, and beats. ``E`` is one beat, ``E.5`` half of one; ``e`` is an octave lower, ``E'`` higher."""
-    tokens = written.split()
-    pitches = [_SEMITONES[note[0].upper()] - 12 * note[0].islower() + 12 * ("'" in note) for note in tokens]
-    return np.array(pitches), np.array([float(note[1:].replace("'", "") or 1) for note in tokens])
+def parse_notes(notation: str) -> tuple[np.ndarray, np.ndarray]:
+    """Parse a tune into its notes' pitches, in semitones above C, and their lengths, in beats.
+
+    ``E`` lasts one beat, ``E2`` two and ``E.5`` half of one. ``e`` is an octave lower, and ``E'`` an octave higher.
+    """
+    pitches = []
+    beats = []
+    for note in notation.split():
+        letter = note[0]
+        pitch = _SEMITONES_ABOVE_C[letter.upper()]
+        if letter.islower():
+            pitch -= 12
+        if "'" in note:
+            pitch += 12
+        pitches.append(pitch)
+        length = note[1:].replace("'", "")
+        beats.append(float(length or 1))
+    return np.array(pitches), np.array(beats)
 
 
 SONGS = (
