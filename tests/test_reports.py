@@ -107,7 +107,7 @@ def test_control_characters_in_names_reach_no_report(tmp_path, monkeypatch, from
 
 
 def test_a_page_cleans_any_value_that_it_prints():
-    page = render("groups", works=[], alone=[f"<b>text{CONTROLS}", Path(f"path{CONTROLS}")])
+    page = render("groups", works=[], unreadable={}, alone=[f"<b>text{CONTROLS}", Path(f"path{CONTROLS}")])
     assert not control_characters(page)
     assert "<li>&lt;b&gt;text [31m" in page and "<li>path [31m" in page
 
