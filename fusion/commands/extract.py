@@ -48,13 +48,15 @@ def extract(
     writing.check_output(output, writing.TABLES, locals())
     config = config_from(locals())
     catalogue = Pipeline(config, UNTRAINED).extract(tracks)
-    extracted, view = catalogue.extracted, catalogue.resident
+    extracted = catalogue.extracted
+    view = catalogue.resident
     table = extracted.tracks[["id"]].copy()
     for modality in catalogue.modalities:
         present = [scorer.present for scorer in view.scorers.get(modality.name, [])]
         table[f"has_{modality.name}"] = np.any(present, axis=0)
     for modality in catalogue.modalities:
-        if texts := modality.as_text(catalogue.collection(modality.name, view.rows, extracted.tracks)):
+        texts = modality.as_text(catalogue.collection(modality.name, view.rows, extracted.tracks))
+        if texts:
             table[modality.name] = [text or None for text in texts]
     table["error"] = [extracted.skipped.get(row) for row in range(len(table))]
     table = table.sort_index()

@@ -49,9 +49,8 @@ def group(
     if is_index(tracks):
         catalogue = pipeline.open(tracks)
     else:
-        catalogue = pipeline.extract(
-            load_tracks(tracks, columns=columns).drop(columns=["role", "work"], errors="ignore")
-        )
+        unlabelled = load_tracks(tracks, columns=columns).drop(columns=["role", "work"], errors="ignore")
+        catalogue = pipeline.extract(unlabelled)
     groups = pipeline.group(catalogue)
     if pages.is_page(output):
         pages.write_groups(output, groups, catalogue)

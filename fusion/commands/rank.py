@@ -69,11 +69,13 @@ def rank(
     config = config_from(locals())
     depth = depth_for(Listing.parse(top, precision).top)
     pipeline = Pipeline(config, ranker)
-    if subset is None and is_index(tracks) and (queries is not None or not (scores or models)):
+    # With a subset, or with other scores or models for its own tracks, an index is read as a table of tracks.
+    if is_index(tracks) and subset is None and (queries is not None or not (scores or models)):
         catalogue = pipeline.open(tracks)
     else:
         inputs = read_inputs(config, tracks, queries=queries, subset=subset)
-        catalogue, queries = pipeline.extract(inputs, depth=depth), None  # the queries are among its tracks
+        catalogue = pipeline.extract(inputs, depth=depth)
+        queries = None  # they are among the catalogue's tracks now
     run = pipeline.rank(catalogue, queries, top=top, precision=precision, explain=explain)
     writing.write(run, output, writing.RUNS)
     return run

@@ -75,9 +75,10 @@ def rerank(
 
 
 def _with_labels(run: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
-    judged = pd.concat(pairs.cells.filter([*SIDES, "label", "work"]) for pairs in inputs.judged)
-    judged = judged.assign(**{side: inputs.tracks["id"].array.take(judged[side].to_numpy()) for side in SIDES})
-    highest = judged.sort_values("label", ascending=False).drop_duplicates(list(SIDES))
+    """Add the lists' labels and works to the run. A pair that is listed twice gets its highest label."""
+    labels = pd.concat(pairs.cells.filter([*SIDES, "label", "work"]) for pairs in inputs.judged)
+    labels = labels.assign(**{side: inputs.tracks["id"].array.take(labels[side].to_numpy()) for side in SIDES})
+    highest = labels.sort_values("label", ascending=False).drop_duplicates(list(SIDES))
     labelled = run.merge(highest, how="left", on=list(SIDES))
     labelled.attrs = run.attrs
     return labelled

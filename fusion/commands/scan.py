@@ -46,7 +46,8 @@ def scan(
     """
     writing.check_output(output, [*writing.TABLES, ".html"], locals())
     config = config_from(locals())
-    pipeline, recordings = Pipeline(config, ranker), read_queries(queries, columns)
+    pipeline = Pipeline(config, ranker)
+    recordings = read_queries(queries, columns)
     catalogue = pipeline.open(tracks, in_time=True)
     lines = pipeline.scan(catalogue, recordings)
     if pages.is_page(output):

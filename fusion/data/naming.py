@@ -11,21 +11,26 @@ from coverfuse.io.tracks import read_source
 
 
 def names_of(tracks: pd.DataFrame) -> pd.Series:
-    """By id: its title, or else its file's name, with the id wherever that says more."""
+    """Return, by id, each track's title or else its file's name, with the id added wherever that says more."""
     names = {}
-    for track, title, video, audio in tracks.reindex(columns=["id", "title", "video_title", "audio"]).to_numpy(object):
-        texts = title, video, PurePath(audio).name if isinstance(audio, str) else None
-        name = next((text for text in texts if isinstance(text, str)), track)
-        is_in_id = title_of_file(f"{track}.x") in (name, title_of_file(name))
-        names[track] = (track if "/" in track else name) if is_in_id else f"{name} ({track})"
+    cells = tracks.reindex(columns=["id", "title", "video_title", "audio"]).to_numpy(object)
+    for track_id, title, video_title, audio in cells:
+        file_name = PurePath(audio).name if isinstance(audio, str) else None
+        name = next((text for text in (title, video_title, file_name) if isinstance(text, str)), track_id)
+        id_as_title = title_of_file(f"{track_id}.x")  # the ending keeps a dot in the id from being taken for one
+        if id_as_title not in (name, title_of_file(name)):
+            names[track_id] = f"{name} ({track_id})"
+        else:
+            names[track_id] = track_id if "/" in track_id else name
     return pd.Series(names, dtype="str")
 
 
 def find_names(ids: pd.Series, source: Source | None, columns: Columns | None) -> pd.Series:
-    """For these ids of the tracks in a source. Those that it lacks stay as they are."""
+    """Replace these ids with the names of a source's tracks. An id that the source lacks stays as it is."""
     if source is None or ids.empty:
         return ids
-    if (folder := as_path(source)) and is_index(folder):
+    folder = as_path(source)
+    if folder and is_index(folder):
         segments = read_index(folder).segments
         tracks = segments.tracks(segments.rows_with("id", ids))
     else:

@@ -20,6 +20,7 @@ from coverfuse.errors import InputError
 from coverfuse.features.arrays import digest
 from coverfuse.features.metadata.file_names import is_working_name
 from coverfuse.features.resources import Cache
+from coverfuse.features.spans import SPAN_COLUMNS, span_digest
 from coverfuse.io.schema import FILES, SEEN, TITLES, digest_column, features_of
 
 Record = dict[str, Any]
@@ -216,7 +217,7 @@ def _content_hashes(tracks: pd.DataFrame, column: str, store: Cache) -> pd.Serie
     def hash_cell(cell: Any) -> str | None:
         if column in FILES:
             try:
-                return store.content_digest(cell)[:_HASH_DIGITS]
+                return store.content_digest(cell)
             except OSError:  # extraction has reported the file already
                 return None
         if column in TITLES or len(cell) >= _MIN_TEXT_LENGTH:
@@ -225,6 +226,9 @@ def _content_hashes(tracks: pd.DataFrame, column: str, store: Cache) -> pd.Serie
 
     # An index keeps the hashes of its tracks' files, so those need not be read.
     stored = tracks.get(digest_column(column), pd.Series(None, tracks.index, "str"))
-    stored = stored.astype("str").str[:_HASH_DIGITS]
     computed = tracks[column].mask(stored.notna()).map(hash_cell, na_action="ignore")
-    return stored.astype(object).fillna(computed.astype(object))
+    hashes = stored.astype(object).fillna(computed.astype(object))
+    if column == "audio" and tracks.columns.isin(SPAN_COLUMNS).any():  # an album's songs share one file
+        rows = zip(hashes, tracks.to_dict("records"), strict=True)
+        hashes[:] = [span_digest(whole, track) if isinstance(whole, str) else None for whole, track in rows]
+    return hashes.astype("str").str[:_HASH_DIGITS].astype(object)

@@ -1,4 +1,4 @@
-"""Writing findings. The file's ending chooses a table to paste, data, a figure or a page."""
+"""Writes findings. The file's ending chooses a table to paste, data, a figure or a page."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,14 +21,15 @@ if TYPE_CHECKING:
     from coverfuse.eval.figures import Plots
     from coverfuse.experiments.study import Study
 
-_PASTED = {".tex": tables.latex, ".md": tables.markdown}
-_DRAWN = (".pdf", ".svg", ".html")
+_PASTED_TABLES = {".tex": tables.latex, ".md": tables.markdown}
+_WITH_FIGURES = (".pdf", ".svg", ".html")
 _PANELS = ("ablation", "precision-recall", "calibration", "importance")
-ENDINGS = (*_PASTED, *_DRAWN, *writing.TABLES)
+ENDINGS = (*_PASTED_TABLES, *_WITH_FIGURES, *writing.TABLES)
 
 
 def needs_details(outputs: Sequence[str | Path]) -> bool:
-    return any(Path(path).suffix.lower() in _DRAWN for path in outputs)
+    """Tell whether any output shows curves or the worst queries, which take longer to measure."""
+    return any(Path(path).suffix.lower() in _WITH_FIGURES for path in outputs)
 
 
 def write_reports(
@@ -39,26 +40,26 @@ def write_reports(
     study: "Study | None" = None,
     importances: pd.Series | None = None,
 ) -> None:
-    """``data`` is what the formats for programs hold. The ``study`` has the evidence on the worst queries."""
+    """Write each output. Formats for programs hold ``data``. The ``study`` has the evidence on the worst queries."""
+    results = findings.results
     for path in map(user_path, outputs):
-        ending, results = path.suffix.lower(), findings.results
+        ending = path.suffix.lower()
         if ending in writing.TABLES:
             writing.write(data.assign(**record), path, writing.TABLES)
             continue
-        if ending in _PASTED:
-            content = _PASTED[ending](results, findings.metrics, record).encode()
+        if ending in _PASTED_TABLES:
+            content = _PASTED_TABLES[ending](results, findings.metrics, record).encode()
         elif ending == ".html":
             from coverfuse.eval import html
 
-            worst = {
-                name: _cases(findings, own, study) for name, own in findings.systems.items() if own.worst is not None
-            }
+            detailed = {name: measured for name, measured in findings.systems.items() if measured.worst is not None}
+            worst = {name: _worst_cases(findings, measured, study) for name, measured in detailed.items()}
             content = html.report(results, findings.metrics, _plots(findings, importances), worst, record).encode()
         else:
             plots = _plots(findings, importances)
-            named = [panel for panel in _PANELS if panel in path.stem.lower().replace("_", "-")]
+            named_panels = [panel for panel in _PANELS if panel in path.stem.lower().replace("_", "-")]
             description = "\n".join(f"{name}: {value}" for name, value in record.items())
-            content = plots.draw(named or list(plots.panels()), ending[1:], description)
+            content = plots.draw(named_panels or list(plots.panels()), ending[1:], description)
         with replacing(path) as temporary:
             temporary.write_bytes(content)
 
@@ -66,24 +67,28 @@ def write_reports(
 def _plots(findings: Findings, importances: pd.Series | None) -> "Plots":
     from coverfuse.eval.figures import Plots
 
-    results, systems = findings.results, findings.systems.items()
+    results = findings.results
+    systems = findings.systems.items()
     return Plots(
         results[results["slice"] == "all"] if "slice" in results else results,
-        {name: own.curve for name, own in systems if own.curve is not None},
-        {name: own.calibration for name, own in systems if own.calibration is not None},
+        {name: measured.curve for name, measured in systems if measured.curve is not None},
+        {name: measured.calibration for name, measured in systems if measured.calibration is not None},
         pd.Series() if importances is None else importances,
     )
 
 
-def _cases(findings: Findings, measured: Measured, study: "Study | None") -> list["html.Case"]:
+def _worst_cases(findings: Findings, measured: Measured, study: "Study | None") -> list["html.Case"]:
+    """Describe a system's worst queries, each with its lowest cover and its highest non-cover."""
     from coverfuse.eval import html
 
     assert measured.worst is not None
-    lists, cases = measured.worst.sort_values("rank"), []
+    lists = measured.worst.sort_values("rank")
+    cases = []
     precisions = measured.metrics["map"].loc[lists["query"].unique()].nsmallest(WORST)
     for query, precision in precisions[precisions < 1].items():
-        own = lists[lists["query"] == query]
-        shown = {"Its lowest cover": own[own["relevant"]][-1:], "Its highest non-cover": own[~own["relevant"]][:1]}
+        ranked = lists[lists["query"] == query]
+        is_cover = ranked["relevant"]
+        shown = {"Its lowest cover": ranked[is_cover][-1:], "Its highest non-cover": ranked[~is_cover][:1]}
         pairs = [
             html.Pair(role, _name(findings, candidate), rank, **_evidence(study, query, candidate))
             for role, rows in shown.items()
@@ -94,6 +99,7 @@ def _cases(findings: Findings, measured: Measured, study: "Study | None") -> lis
 
 
 def _evidence(study: "Study | None", query: int, candidate: int) -> dict[str, Any]:
+    """Return the fields of ``html.Pair`` that show why a pair scored as it did."""
     if study is None:
         return {"summaries": {}}
     table = study.examples.table

@@ -44,7 +44,7 @@ class Study:
     catalogue: Catalogue
     protocol: Protocol
     examples: Examples
-    left_out: int  # queries that a model was trained on
+    left_out: int  # how many queries are not measured, because a model was trained on their works
 
     @property
     def labels(self) -> Labels:
@@ -62,12 +62,12 @@ class Study:
         return Threads(self.catalogue.resources.settings.jobs)
 
     def measure(self, scores: np.ndarray, chances: np.ndarray | None = None, *, in_detail: bool = False) -> Measured:
-        """Of scores for the examples."""
+        """Measure these scores of the examples, and their probabilities (``chances``) if there are any."""
         protocol = replace(self.protocol, in_detail=self.protocol.in_detail and in_detail)
         return measure(protocol, Block(Pairs.of(self.examples.table), scores, chances))
 
     def outside_systems(self) -> dict[str, Measured]:
-        """Each outside system's own ranking, as ``evaluate`` would measure it on these queries."""
+        """Measure each outside system's own ranking, as ``evaluate`` would on these queries."""
         queries = np.flatnonzero(self.protocol.queries)
         measured: dict[str, Measured] = {}
         for system in self.catalogue.systems:
@@ -80,60 +80,66 @@ class Study:
         return measured
 
     def untrained_baselines(self) -> dict[str, np.ndarray]:
-        """The scores of the simpler methods that a ranker has to beat."""
-        table, modalities = self.examples.table, self.modalities
-        ranked_as_given = [system.name for system in self.catalogue.systems if len(system.features) == 1]
-        alone = [name for name in modalities if name not in ranked_as_given]
+        """Return, by name, the scores of the simpler methods that a ranker has to beat."""
+        table = self.examples.table
+        # An outside system with one score has a row for its own ranking instead.
+        lone_scores = [system.name for system in self.catalogue.systems if len(system.features) == 1]
+        summarised = [name for name in self.modalities if name not in lone_scores]
         return {
-            "training-free fusion": untrained_scores(table, modalities),
-            "sum of z-scores": comb_sum(table, modalities),
-            "reciprocal rank fusion": reciprocal_rank_fusion(table, modalities),
-            **{f"{name} alone, untrained": table[summary_column(name)].to_numpy() for name in alone},
+            "training-free fusion": untrained_scores(table, self.modalities),
+            "sum of z-scores": comb_sum(table, self.modalities),
+            "reciprocal rank fusion": reciprocal_rank_fusion(table, self.modalities),
+            **{f"{name} alone, untrained": table[summary_column(name)].to_numpy() for name in summarised},
         }
 
     def importances(self) -> pd.Series:
-        """Each feature's, to a ranker that is trained on everything."""
-        taught = hardest_examples(self.examples, self.modalities)
-        fusion = learn(taught, self.modalities, TreeSettings(seed=self.examples.seed))
-        return feature_importances(fusion, taught.table, self.manifest.features)
+        """Return each feature's importance to a ranker that is trained on all examples."""
+        training = hardest_examples(self.examples, self.modalities)
+        fusion = learn(training, self.modalities, TreeSettings(seed=self.examples.seed))
+        return feature_importances(fusion, training.table, self.manifest.features)
 
     def describe(self, ranker: Ranker) -> None:
         """Record in a fitted ranker what it was trained on, and how it compares with the baselines."""
         plain = cross_validate(self.examples, self.modalities, ranker.settings_, ranker.folds, learn_plain)
         baselines = {PLAIN: plain} | self.untrained_baselines()
-        kinds = {
+        by_kind = {
             "ranker": {"ranker": self.measure(ranker.held_out_scores_)},
             "system": self.outside_systems(),
             "baseline": {name: self.measure(scores) for name, scores in baselines.items()},
         }
-        systems = {
-            n: replace(own, facts={"kind": kind} | own.facts) for kind in kinds for n, own in kinds[kind].items()
+        rows = {
+            name: replace(measured, facts={"kind": kind} | measured.facts)
+            for kind, of_kind in by_kind.items()
+            for name, measured in of_kind.items()
         }
-        ranker.report_ = Findings(systems, self.inputs.tracks, self.labels, self.left_out, seed=ranker.seed).results
-        ranker.signs_ = {c: sign for system in self.inputs.systems for c, sign in system.signs_by_column().items()}
-        embedded = (system for system in self.catalogue.systems if isinstance(system, Embeddings))
+        ranker.report_ = Findings(rows, self.inputs.tracks, self.labels, self.left_out, seed=ranker.seed).results
+        ranker.signs_ = {}
+        for system in self.inputs.systems:
+            ranker.signs_ |= system.signs_by_column()
+        embedded = [system for system in self.catalogue.systems if isinstance(system, Embeddings)]
         ranker.comparisons_ = {system.name: list(map(str, system.comparisons)) for system in embedded}
-        ranker.trained_on_ = self._record()
+        ranker.trained_on_ = self._training_record()
 
-    def _record(self) -> Record:
-        table = self.examples.table[self.examples.relevant]
-        covers, works = Pairs.of(table), self.labels.works.copy()
-        works[covers.candidates] = np.where(
-            works[covers.candidates] == "", works[covers.queries], works[covers.candidates]
-        )
-        taught = self.inputs.tracks.assign(work=pd.array(works, "str")).iloc[
-            np.union1d(covers.rows(), self.examples.queries)
-        ]
-        content = [column for column in ("audio", "chroma", "lyrics", "phonemes") if column in taught]
-        records = [training_record(taught, content or TITLES, self.catalogue.resources.cache)]
-        theirs = [column for system in self.catalogue.systems for column in system.signs_by_column() if column in table]
-        return merge_records([*records, scores_record(table[theirs], covers, self.catalogue.ids)])
+    def _training_record(self) -> Record:
+        """Describe the queries and their covers, so that a later run can tell that a ranker saw them."""
+        covers_table = self.examples.table[self.examples.relevant]
+        covers = Pairs.of(covers_table)
+        works = self.labels.works.copy()
+        has_no_work = works[covers.candidates] == ""  # a cover that only a list names has its query's work
+        works[covers.candidates] = np.where(has_no_work, works[covers.queries], works[covers.candidates])
+        rows = np.union1d(covers.rows(), self.examples.queries)
+        tracks = self.inputs.tracks.assign(work=pd.array(works, "str")).iloc[rows]
+        content = [column for column in ("audio", "chroma", "lyrics", "phonemes") if column in tracks]
+        by_tracks = training_record(tracks, content or TITLES, self.catalogue.resources.cache)
+        outside_columns = [column for system in self.catalogue.systems for column in system.signs_by_column()]
+        by_scores = scores_record(covers_table.filter(outside_columns), covers, self.catalogue.ids)
+        return merge_records([by_tracks, by_scores])
 
 
 def study(
     config: Config, inputs: Inputs, *, include_seen: bool = False, seed: int = 0, in_detail: bool = False
 ) -> Study:
-    """Score the inputs' pairs for every query that has a cover."""
+    """Extract, shortlist and score the inputs' pairs, for every query that has a cover."""
     labels = inputs.labels
     if labels is None or not labels.covers.any():
         raise InputError(
@@ -142,18 +148,19 @@ def study(
         )
     pipeline = Pipeline(config, UNTRAINED)
     catalogue = pipeline.extract(inputs)
-    seen = seen_queries(catalogue, np.flatnonzero(labels.covers)) & (not include_seen)
-    covers, left_out = unseen_only(labels.covers, seen, "these tracks")
+    is_left_out = seen_queries(catalogue, np.flatnonzero(labels.covers)) & (not include_seen)
+    cover_counts, left_out = unseen_only(labels.covers, is_left_out, "these tracks")
     if left_out:
         log.warning("left out %d queries whose works a model was trained on", left_out)
-    pairs = pipeline.shortlist(catalogue, np.flatnonzero(covers))
+    pairs = pipeline.shortlist(catalogue, np.flatnonzero(cover_counts))
     if not len(pairs):
         raise InputError("no query that has a cover has any candidates")
     table = pd.concat(pipeline.score(catalogue, pairs), ignore_index=True)
     works = labels.grouped
     relevant = labels.relevant(Pairs.of(table))
     examples = Examples(table, pairs.queries, relevant, works[pairs.queries], works.codes[pairs.candidates], seed)
-    asked = np.bincount(pairs.queries, minlength=len(covers)) > 0
-    if lacking := np.count_nonzero(covers[~asked]):
-        log.info("%d queries have no candidates, and are measured in no row", lacking)
-    return Study(inputs, catalogue, Protocol(labels, asked, in_detail=in_detail), examples, left_out)
+    has_candidates = np.bincount(pairs.queries, minlength=len(cover_counts)) > 0
+    unmeasured = np.count_nonzero(cover_counts[~has_candidates])
+    if unmeasured:
+        log.info("%d queries have no candidates, and are measured in no row", unmeasured)
+    return Study(inputs, catalogue, Protocol(labels, has_candidates, in_detail=in_detail), examples, left_out)

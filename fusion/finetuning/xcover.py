@@ -3,6 +3,7 @@
 import functools
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from coverfuse.features.base import Feature
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.resources import Cache
 from coverfuse.features.scorers import MaxMean
+from coverfuse.features.spans import span_digest
 from coverfuse.finetuning.saving import resumable_schedule, save_model
 from coverfuse.finetuning.works import (
     before_and_after,
@@ -68,7 +70,7 @@ def finetune(
 
     @functools.lru_cache(_CACHED_CHUNKS)
     def inputs_of_chunk(row: int, chunk: int) -> BranchInputs:
-        samples = np.load(_samples_file(samples_folder, store, tracks["audio"][row]), mmap_mode="r")
+        samples = np.load(_samples_file(samples_folder, store, tracks.iloc[row].to_dict()), mmap_mode="r")
         return chunk_inputs(model, chunks_of(samples)[chunk])
 
     def draw_batch(positions: np.ndarray, generator: np.random.Generator) -> BranchInputs:
@@ -109,7 +111,7 @@ def _decode_to_disk(collection: Collection, folder: Path) -> np.ndarray:
     store = collection.resources.cache
 
     def save_samples(recording: Recording) -> Arrays:
-        with replacing(_samples_file(folder, store, recording.track["audio"])) as path:
+        with replacing(_samples_file(folder, store, recording.track)) as path:
             np.save(path, recording.samples.astype(np.float16))
         return {"chunks": np.array([len(chunks_of(recording.samples))])}
 
@@ -120,8 +122,9 @@ def _decode_to_disk(collection: Collection, folder: Path) -> np.ndarray:
     return np.array([0 if count is None else count[0] for count in decoded.parts("samples", "chunks")])
 
 
-def _samples_file(folder: Path, store: Cache, audio: str | Path | np.ndarray) -> Path:
-    return folder / f"{store.content_digest(audio)}.npy"
+def _samples_file(folder: Path, store: Cache, track: dict[str, Any]) -> Path:
+    name = span_digest(store.content_digest(track["audio"]), track)
+    return folder / f"{name}.npy"
 
 
 def _track_similarity(embeddings: list[np.ndarray]) -> np.ndarray:

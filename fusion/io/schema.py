@@ -82,7 +82,7 @@ SHARE = "share"  # in a run, a modality's share of the score
 
 
 def digest_column(column: str) -> str:
-    """Where an index keeps the hash of a track's file, which outlasts the file."""
+    """Name the column in which an index keeps the hash of a track's file, which outlasts the file."""
     return f"@{column}"
 
 
@@ -91,7 +91,7 @@ def feature_column(modality: str, feature: str) -> str:
 
 
 def derived_column(owner: str, kind: str) -> str:
-    """The column of this kind that belongs to a feature's column or to a modality."""
+    """Name the column of this kind that belongs to a feature's column or to a modality."""
     return f"{owner}@{kind}"
 
 
@@ -100,7 +100,7 @@ def summary_column(modality: str) -> str:
 
 
 def kind_of(column: str) -> str:
-    """What a derived column is; empty for any other."""
+    """Return what follows the ``@`` of a derived column; nothing for any other column."""
     return column.partition("@")[2]
 
 
@@ -113,7 +113,7 @@ def is_feature(column: str) -> bool:
 
 
 def split_column(column: str) -> tuple[str, str]:
-    """A column's modality and its feature, which is empty if it has none."""
+    """Return a column's modality and its feature, which is empty if it has none."""
     modality, _, feature = column.partition("@")[0].partition(".")
     return modality, feature
 
@@ -123,7 +123,7 @@ def modality_of(column: str) -> str:
 
 
 def joint_owner(*modalities: str) -> str:
-    """The owner of a column that needs several modalities."""
+    """Name the owner of a column that needs several modalities, such as ``audio+phonemes``."""
     return "+".join(modalities)
 
 
@@ -132,7 +132,7 @@ def owners_of(column: str) -> list[str]:
 
 
 def features_of(columns: Iterable[str], modality: str | None = None) -> list[str]:
-    """The feature columns of a table, or those of one modality."""
+    """Return the feature columns of a table, or those of one modality."""
     return [column for column in columns if is_feature(column) and modality in (None, modality_of(column))]
 
 

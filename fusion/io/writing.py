@@ -1,4 +1,4 @@
-"""Writing runs and tables. The format follows the file's ending."""
+"""Writes runs and tables. The format follows the file's ending."""
 
 import logging
 import os
@@ -39,8 +39,11 @@ def check_output(path: str | Path | None, endings: Collection[str], arguments: M
 
 
 def _paths_in(value: object) -> Iterator[Path]:
-    if path := as_path(value):
-        yield from [path] if os.path.lexists(path) else []  # any text may come here, however long
+    """Yield the existing paths among an argument, which may be a list or a mapping."""
+    path = as_path(value)
+    if path:
+        if os.path.lexists(path):  # unlike Path.exists, it accepts any text, however long
+            yield path
     elif isinstance(value, Mapping | list | tuple) and len(value) < _MOST_PATHS:
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _paths_in(part)
@@ -53,35 +56,38 @@ def write(table: pd.DataFrame, path: str | Path | None, endings: dict[str, Write
 
 
 def _delimited(table: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, which our readers take off."""
-    texts = [column for column in table if table[column].dtype.kind == "O"]
-    guarded = {c: table[c].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True) for c in texts}
+    """Write CSV or TSV. Text that a spreadsheet would run as a formula gets an apostrophe, which our readers remove."""
+    texts = {name: table[name].astype("str") for name in table if table[name].dtype.kind == "O"}
+    guarded = {name: text.str.replace(f"^({FORMULA})", r"'\1", regex=True) for name, text in texts.items()}
     options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     pyarrow.csv.write_csv(pa.Table.from_pandas(table.assign(**guarded), preserve_index=False), path, options)
 
 
-def _warn_of_lost_marks(run: pd.DataFrame, form: str) -> None:
-    if "seen_in_training" in run and (seen := run.loc[run["seen_in_training"], "query"].nunique()):
+def _warn_of_lost_marks(run: pd.DataFrame, format_name: str) -> None:
+    seen_count = run.loc[run["seen_in_training"], "query"].nunique() if "seen_in_training" in run else 0
+    if seen_count:
         log.warning(
             "a %s file cannot mark the %d queries that were seen in training, so figures on it would be inflated; "
             "write .csv or .parquet to keep seen_in_training",
-            *(form, seen),
+            format_name,
+            seen_count,
         )
 
 
 def _trec(run: pd.DataFrame, path: Path) -> None:
     _warn_of_lost_marks(run, "TREC")
     for ids in (run["query"], run["candidate"]):
-        if (spaced := ids.str.contains(r"\s|^#")).any():
+        unfit_ids = ids[ids.str.contains(r"\s|^#")]
+        if len(unfit_ids):
             raise InputError(
-                f"TREC files cannot hold an id with a space or a leading #, such as {ids[spaced].iloc[0]!r}: use .csv"
+                f"TREC files cannot hold an id with a space or a leading #, such as {unfit_ids.iloc[0]!r}: use .csv"
             )
     lines = run["query"] + " Q0 " + run["candidate"] + " " + run["rank"].astype(str) + " " + run["score"].astype(str)
     path.write_text((lines + " coverfuse\n").str.cat(), encoding="utf-8")
 
 
 def _mirex(run: pd.DataFrame, path: Path) -> None:
-    """Distances are the best score less each score. A pair that the run lacks is the most distant."""
+    """Write a matrix of distances: 1 plus the best score, less each score. A pair that the run lacks is farthest."""
     _warn_of_lost_marks(run, "MIREX")
     codes, names = pd.factorize(pd.concat([run["query"], run["candidate"]]), sort=True)
     queries, candidates = np.split(codes, 2)
@@ -93,7 +99,8 @@ def _mirex(run: pd.DataFrame, path: Path) -> None:
         farthest = distances.max(initial=0) + 1
         for query, pairs in pd.Series(queries).groupby(queries).indices.items():
             row = np.full(len(names), farthest)
-            row[query], row[candidates[pairs]] = 0, distances[pairs]
+            row[query] = 0
+            row[candidates[pairs]] = distances[pairs]
             file.write("\t".join([str(query + 1), *map("{:.15g}".format, row)]) + "\n")
 
 
