@@ -189,24 +189,25 @@ def test_no_other_song_and_no_clip_takes_a_recordings_place(library, songs, inde
     assert statuses(pd.DataFrame([{"id": "b", "audio": tmp_path / "b.mp3"}]), output=index) == {"b": "updated"}
 
 
-def test_tracks_that_share_a_file_move_with_it(library, index):
-    """They are given as a cue sheet's are, by a stretch of the file and with suggested ids."""
-    from coverfuse.data.identity import identified
-    from coverfuse.indexing.editing import mark_suggestions, plan_edits
-
-    def listing(name, starts):
-        rows = [{"id": f"{name}/{n}", "audio": str(library / f"{name}.flac"), "audio_start": n} for n in starts]
-        return mark_suggestions(identified(pd.DataFrame(rows), Store()), are_typed=False, suggested_dataset=None)
-
-    pipeline = coverfuse.Pipeline(coverfuse.Config(**AUDIO))
-    indexer = building.Indexer([registry.find_modality("audio")], pipeline.resources)
-    catalogue = indexer.opened(indexer.add(indexer.empty({}), listing("a", [1, 5])))
-    (library / "a.flac").rename(library / "z.flac")
-    options = {"replace": False, "are_typed": False, "missing_rows": np.zeros(0, int), "later_modalities": []}
-    edits = plan_edits(catalogue, listing("z", [9, 5, 1]), **options)
-    assert edits.statuses["status"].tolist() == ["added", "updated", "updated"]
-    earlier_ids = catalogue.ids[edits.updated["@row"]]
-    assert dict(zip(earlier_ids, edits.updated["id"], strict=True)) == {"a/1": "z/1", "a/5": "z/5"}
+def test_the_tracks_of_a_cue_sheet_move_with_their_album(library, index, tmp_path):
+    folder = tmp_path / "albums"
+    folder.mkdir()
+    parts = [soundfile.read(library / f"{name}.flac")[0][: 15 * 16000] for name in "ab"]
+    soundfile.write(folder / "album.flac", np.concatenate(parts), 16000)
+    sheet = "".join(f'TRACK 0{n + 1} AUDIO\nTITLE "Song {n}"\nINDEX 01 00:{15 * n:02}:00\n' for n in range(2))
+    (folder / "album.cue").write_text('FILE "album.flac" WAVE\n' + sheet)
+    first, _ = statuses(folder, output=index, **AUDIO)
+    coverfuse.index({"id": [first], "title": ["Typed"]}, output=index)
+    moved = folder.rename(tmp_path / "moved")
+    (moved / "album.cue").rename(moved / "renamed.cue")
+    retag(moved / "album.flac", comment="retagged")
+    assert list(statuses(moved, output=index).values()) == ["updated"] * 2
+    (moved / "box").mkdir()
+    for name in ("album.flac", "renamed.cue"):
+        (moved / name).rename(moved / "box" / name)
+    assert list(statuses(moved, output=index).values()) == ["updated"] * 2
+    assert cells(index)["title"].tolist() == ["Typed", "Song 1"]
+    assert set(cells(index)["audio"]) == {str(moved / "box/album.flac")}
 
 
 def test_an_unreadable_file_does_not_join_a_track(tracks, index, tmp_path):

@@ -14,6 +14,7 @@ from coverfuse.catalogue.index import Index
 from coverfuse.data.identity import identified
 from coverfuse.errors import InputError, some
 from coverfuse.features import registry
+from coverfuse.features.metadata.file_names import as_printable
 from coverfuse.features.resources import Resources
 from coverfuse.indexing.building import Indexer
 from coverfuse.indexing.columns import PENDING, ROW, names_in
@@ -96,7 +97,7 @@ def _read_job(
     is_folder = path is not None and path.is_dir()
     dataset = None  # the name that ``load_tracks`` gives a data set that has none
     if path:
-        dataset = (path.resolve() if is_folder else path.resolve().parent).name
+        dataset = as_printable((path.resolve() if is_folder else path.resolve().parent).name)
     table = mark_suggestions(identified(table, resources.cache), are_typed=are_typed, suggested_dataset=dataset)
     unwanted_ids = table["id"][:0] if remove is None else read_ids(remove, config.columns).dropna()
     listed_folder = path if is_folder and not are_typed else None
