@@ -222,7 +222,7 @@ class Pipeline:
             log.info("using training-free fusion, as the default ranker does not know %s", unknown)
         depth = depth_for(listing.top)
         if catalogue.extracted.given is None:
-            check_pair_limit(len(queries), int(catalogue.offered.sum()), depth)
+            check_pair_limit(len(queries), int(catalogue.is_candidate.sum()), depth)
 
         trained_on = ranker.trained_on_ if ranker else {}
         batches = []
@@ -319,7 +319,7 @@ class Pipeline:
             return selection, self.resources, {}
         config = config_from(vars(self.config) | {"scores": None, "modalities": selection.modalities})
         indexed = self._open_folder(inputs.index, config)
-        row_by_id = pd.Series(np.flatnonzero(indexed.offered), indexed.ids[indexed.offered])
+        row_by_id = pd.Series(np.flatnonzero(indexed.is_candidate), indexed.ids[indexed.is_candidate])
         from_files = [modality.name for modality in selection.modalities if reads_files(modality)]
         arrays = extraction.carry(indexed, row_by_id[inputs.tracks["id"]].to_numpy(), from_files)
         return selection, indexed.resources, arrays

@@ -66,7 +66,7 @@ def write_timeline(output: Any, lines: pd.DataFrame, recordings: pd.DataFrame, c
 
 def write_groups(output: Any, groups: pd.DataFrame, catalogue: Catalogue) -> None:
     """Write the page of the ``groups`` among a catalogue's tracks."""
-    rows = np.flatnonzero(catalogue.offered)
+    rows = np.flatnonzero(catalogue.is_candidate)
     tracks = catalogue.tracks(rows)
     names = names_of(tracks)
     causes = _causes_without_paths(groups, tracks)

@@ -57,7 +57,7 @@ def spot_passages(catalogue: Catalogue, rows: np.ndarray, log_ratios_of: LogRati
 
 def _rank_spans(catalogue: Catalogue, spans: pd.DataFrame, log_ratios_of: LogRatios, excluded: Pairs) -> pd.DataFrame:
     """Repeat each span, under its index, for each likely ``candidate``, with a ``log_ratio`` and a ``probability``."""
-    size = max(_SMALLEST_CATALOGUE, int(catalogue.offered.sum()))
+    size = max(_SMALLEST_CATALOGUE, int(catalogue.is_candidate.sum()))
     ranked = []
     for start in range(0, len(spans), _SPANS_AT_ONCE):
         batch = spans[start : start + _SPANS_AT_ONCE]

@@ -65,7 +65,7 @@ def compare(
         tracks["title"] = tracks["title"].mask(named_by_file(tracks))
     pipeline = Pipeline(config, ranker)
     catalogue = pipeline.extract(tracks, strict=True)
-    query, candidate = (0, 1) if catalogue.offered[1] else (1, 0)  # the catalogue's rows are shuffled
+    query, candidate = (0, 1) if catalogue.is_candidate[1] else (1, 0)  # the catalogue's rows are shuffled
     _refuse_nothing_in_common(catalogue, {query: names[0], candidate: names[1]})
 
     run = pipeline.rank(catalogue, explain=True)

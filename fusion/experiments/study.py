@@ -71,7 +71,7 @@ class Study:
         queries = np.flatnonzero(self.protocol.queries)
         measured: dict[str, Measured] = {}
         for system in self.catalogue.systems:
-            lists = system.ranking(queries, self.catalogue.offered)
+            lists = system.ranking(queries, self.catalogue.is_candidate)
             if self.inputs.pairs is not None and isinstance(system, DenseSystem):  # no other pair need be labelled
                 pairs = Pairs.of(self.examples.table)
                 lists = iter([(pairs, system.exact(pairs))])

@@ -24,19 +24,11 @@ from coverfuse.errors import InputError
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import Resources
 from coverfuse.indexing import segmenting
-from coverfuse.indexing.columns import (
-    PENDING,
-    RENEW,
-    ROW,
-    for_extraction,
-    has_arrays,
-    lists,
-    reads_files,
-    with_listed,
-)
+from coverfuse.indexing.columns import RENEW, ROW, for_extraction, has_arrays, lists, reads_files, with_listed
 from coverfuse.indexing.renewing import with_the_rest_renewed
 from coverfuse.indexing.sources import ArraySource, FromFiles, FromIndex
 from coverfuse.io.index_writing import save_segment
+from coverfuse.io.schema import PENDING
 from coverfuse.migrations.indexes import current_manifest
 from coverfuse.ranking.normalisation import COHORT_SIZE
 from coverfuse.retrieval.extraction import admit

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from coverfuse.indexing.columns import SUGGESTED, Cells, as_cell, names_in
+from coverfuse.indexing.columns import Cells, as_cell, names_in
 from coverfuse.indexing.recordings import content_of, span_columns
-from coverfuse.io.schema import FILES, FINGERPRINT, ORDER, digest_column
+from coverfuse.io.schema import FILES, FINGERPRINT, ORDER, SUGGESTED, digest_column
 from coverfuse.migrations.index_files import infer_suggested_columns
 
 # These say where a track's sound is. They are facts about its files, and neither typed nor suggested.

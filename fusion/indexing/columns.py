@@ -8,12 +8,10 @@ import pandas as pd
 
 from coverfuse.data.identity import with_sources
 from coverfuse.features.base import Modality
+from coverfuse.io.schema import PENDING, SUGGESTED
 from coverfuse.retrieval.selection import has_modality
 
-# Saved with the tracks:
-SUGGESTED = "@suggested"  # the columns whose cells came from a file's name, folder or tags, and were not typed
-PENDING = "@pending"  # the modalities that wait for the track's files: new ones, and those lost to damage
-# Only while an index is changed:
+# The schema declares those that are saved with the tracks. These exist only while an index is changed:
 ROW = "@row"  # the track's row in the index as it was
 RENEW = "@renew"  # the modalities that are to read the track's files again
 

@@ -13,11 +13,11 @@ from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.identity import filled_cells, identified
 from coverfuse.features.base import Modality
 from coverfuse.indexing.cells import changed_columns, descriptive_columns, merge_cells, suggested_columns
-from coverfuse.indexing.columns import PENDING, RENEW, ROW, SUGGESTED, Cells, as_cell, names_in, reads_files
+from coverfuse.indexing.columns import RENEW, ROW, Cells, as_cell, names_in, reads_files
 from coverfuse.indexing.matching import Matcher, id_with_suffix
 from coverfuse.indexing.recordings import has_file
 from coverfuse.indexing.renewing import can_extract, modalities_touched, unreadable_files
-from coverfuse.io.schema import FILES, FINGERPRINT, digest_column
+from coverfuse.io.schema import FILES, FINGERPRINT, PENDING, SUGGESTED, digest_column
 from coverfuse.retrieval.requests import report_skipped
 
 log = logging.getLogger(__name__)

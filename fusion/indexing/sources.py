@@ -15,7 +15,8 @@ from coverfuse.features.arrays import Arrays, Representation, presence
 from coverfuse.features.bags import Statistics
 from coverfuse.features.base import Modality
 from coverfuse.features.resources import Resources
-from coverfuse.indexing.columns import PENDING, RENEW, ROW, for_extraction, lists, names_in, reads_files
+from coverfuse.indexing.columns import RENEW, ROW, for_extraction, lists, names_in, reads_files
+from coverfuse.io.schema import PENDING
 from coverfuse.migrations.indexes import upgrade_arrays
 from coverfuse.retrieval.extraction import extract
 from coverfuse.retrieval.requests import report_skipped

@@ -17,13 +17,13 @@ from coverfuse.features import registry
 from coverfuse.features.metadata.file_names import as_printable
 from coverfuse.features.resources import Resources
 from coverfuse.indexing.building import Indexer
-from coverfuse.indexing.columns import PENDING, ROW, names_in
+from coverfuse.indexing.columns import ROW, names_in
 from coverfuse.indexing.editing import Edits, mark_suggestions, plan_edits
 from coverfuse.indexing.matching import rows_with_missing_files
 from coverfuse.indexing.opening import delete_copies_with
 from coverfuse.io.index_folder import is_index, read_index, verify_index
 from coverfuse.io.index_writing import check_index_folder, tidy, writers_lock
-from coverfuse.io.schema import FINGERPRINT
+from coverfuse.io.schema import FINGERPRINT, PENDING
 from coverfuse.io.segments import DamagedTracksError
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import has_own_ids, load_tracks, read_ids

@@ -54,7 +54,21 @@ TITLES = ("title", "video_title")
 FINGERPRINT = "@fingerprint"  # of an indexed track's cells and files
 ORDER = "@order"  # what an indexed track is shuffled by
 SEEN = "@seen"  # whether the lists that came with a track say that a model was trained on it
-HIDDEN = ("id", "work", "dataset", "role", FINGERPRINT, ORDER, SEEN, *(f"@{name}" for name in FILES))  # from modalities
+SUGGESTED = "@suggested"  # an indexed track's columns that came from a file's name, folder or tags, and were not typed
+PENDING = "@pending"  # the modalities that wait for an indexed track's files: new ones, and those lost to damage
+# The columns that no modality sees.
+HIDDEN = (
+    "id",
+    "work",
+    "dataset",
+    "role",
+    FINGERPRINT,
+    ORDER,
+    SEEN,
+    SUGGESTED,
+    PENDING,
+    *(f"@{name}" for name in FILES),
+)
 
 # Among the ``attrs`` of a run, of a scan's lines and of groups: by id, why each unreadable query could not be read.
 UNREADABLE = "unreadable"

@@ -65,7 +65,7 @@ def score_conditions(found: Mapping[str, Condition]) -> Iterator[tuple[str, Scor
         pipeline = coverfuse.Pipeline(coverfuse.Config(modalities=condition.modalities), "untrained")
         catalogue = pipeline.extract(condition.tracks)
         tracks, pairs = catalogue.extracted.tracks, pipeline.shortlist(catalogue, catalogue.extracted.queries())
-        works, offered = tracks["work"].to_numpy(str), catalogue.offered
+        works, offered = tracks["work"].to_numpy(str), catalogue.is_candidate
         covers = (works[:, None] == works[offered]).sum(1) - offered
         if "source" in tracks:  # a clip's own recording would be too easy
             sources, files = tracks["source"].to_numpy(object), tracks["audio"].map(str).to_numpy(object)
@@ -82,7 +82,7 @@ def fit_nulls(found: Mapping[str, Condition]) -> None:
     for condition in found.values():
         catalogue = coverfuse.Pipeline(coverfuse.Config(modalities=condition.modalities)).extract(condition.tracks)
         works = catalogue.extracted.tracks["work"].to_numpy(str)
-        queries, candidates = catalogue.extracted.queries(), np.flatnonzero(catalogue.offered)
+        queries, candidates = catalogue.extracted.queries(), np.flatnonzero(catalogue.is_candidate)
         drawn = Pairs(*(generator.choice(rows, _NULL_PAIRS) for rows in (queries, candidates)))
         drawn = Pairs.union([drawn[works[drawn.queries] != works[drawn.candidates]]])
         for name, scorers in catalogue.resident.scorers.items():

@@ -52,7 +52,7 @@ def with_cuts(
         blanks = [None] * len(extracted.tracks)
         arrays[modality.name] = {name: [*of_tracks.get(name, blanks), *of_cuts[name]] for name in of_cuts}
     tracks = pd.concat([extracted.tracks[["id"]], pd.DataFrame({"id": [""] * len(spans)})], ignore_index=True)
-    offered = np.append(extracted.offered, np.zeros(len(spans), bool))
-    extended = replace(extracted, tracks=tracks, arrays=arrays, offered=offered, given=None)
+    is_candidate = np.append(extracted.is_candidate, np.zeros(len(spans), bool))
+    extended = replace(extracted, tracks=tracks, arrays=arrays, is_candidate=is_candidate, given=None)
     cut_rows = len(catalogue) + np.arange(len(spans))
     return Catalogue(catalogue.index, extended, modalities, catalogue.resources), cut_rows

@@ -73,7 +73,7 @@ def _as_given(system: System, table: pd.DataFrame) -> tuple[pd.DataFrame, np.nda
 def _collection_size(catalogue: Catalogue, ranker: "Ranker | None") -> int:
     """Return how many candidates a query's covers are sought among; 0 for only those of its list."""
     usable = catalogue.usable()
-    is_candidate = catalogue.offered & usable
+    is_candidate = catalogue.is_candidate & usable
     size = int(is_candidate.sum())
     if is_candidate[usable].all():  # the query is one of them
         size -= 1

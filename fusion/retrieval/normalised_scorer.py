@@ -107,7 +107,7 @@ class NormalisedScorer:
     def _remember_cohort_scores(self, catalogue: Catalogue, view: View, needed: np.ndarray) -> None:
         """Leave the cohort scores of freshly extracted candidates with the catalogue, for the job's later batches."""
         rows = view.rows[needed]
-        is_fresh = (rows >= catalogue.indexed) & catalogue.offered[rows]
+        is_fresh = (rows >= catalogue.indexed) & catalogue.is_candidate[rows]
         for column, scores in zip(self.features, self.cohort_scores, strict=True):
             by_row = catalogue.extracted.against_cohort.setdefault(column, {})
             by_row.update(zip(rows[is_fresh].tolist(), scores[needed[is_fresh]], strict=True))

@@ -38,7 +38,7 @@ def shortlist(catalogue: Catalogue, queries: np.ndarray, depth: int | None) -> P
         return given[np.isin(given.queries, queries)]
     usable = catalogue.usable()
     queries = queries[usable[queries]]
-    candidates = np.flatnonzero(catalogue.offered & usable)
+    candidates = np.flatnonzero(catalogue.is_candidate & usable)
     if depth is None or len(candidates) <= depth or not is_large(len(candidates)):
         return Pairs.union([Pairs.product(queries, candidates)])
     neighbours = catalogue.neighbours(queries, depth)
