@@ -13,13 +13,14 @@ from coverfuse.models.hub import BUNDLED, locate, portable_name, settings_files,
 
 T = TypeVar("T")
 R = TypeVar("R")
-NETWORK = threading.Lock()  # held while a network runs that uses every core, or is not safe in threads
+# Held while a network runs that uses every core, or that threads cannot share. Take it before ``devices.exclusive``.
+NETWORK = threading.Lock()
 BUNDLED_PREFIX = "bundled:"
 _BATCH = 256  # texts or chroma arrays
 
 
 class Settings(Protocol):
-    """The ``Config``, as far as modalities know it."""
+    """The part of ``Config`` that modalities may read."""
 
     @property
     def device(self) -> str: ...
@@ -34,7 +35,7 @@ class Settings(Protocol):
 
 
 class Cache(Protocol):
-    """The store, as far as modalities know it."""
+    """The part of the store that modalities may use."""
 
     def get(self, kind: str, key: str) -> Arrays | None: ...
     def put(self, kind: str, key: str, arrays: Arrays) -> None: ...
@@ -49,7 +50,7 @@ class Workers(Protocol):
     ``prepare`` does a part of the work that needs no GPU. It is called only where that frees one.
     """
 
-    width: int  # how many recordings they hear at once
+    width: int  # how many recordings they work on at once
 
     def map(
         self,
@@ -69,28 +70,32 @@ class Model:
     name: str
     path: Path
     digest: str  # of its weights, configuration and tokenizer
-    weights_digest: str  # what format 1 knew it by
+    weights_digest: str  # of its weights alone
     card: dict[str, Any] = field(compare=False)  # empty unless coverfuse trained it
 
     def local_path(self) -> Path:
-        """The model's files on this machine: a cluster's node downloads its own copy."""
+        """Return where the model's files are on this machine. A node of a cluster downloads them if it has none."""
         return self.path if self.path.exists() else _locate(self.name)
+
+    def weight_bytes(self) -> int:
+        """Return the size of the files that hold the model's weights."""
+        return sum(file.stat().st_size for file in weight_files(self.path))
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Lives as long as its pipeline, and may be shared by threads."""
+    """The settings, store, workers and models of one pipeline. Threads may share it."""
 
     settings: Settings
     cache: Cache
     workers: Workers
-    _found: dict[str, Model] = field(default_factory=dict, repr=False)
+    models_in_use: dict[str, Model] = field(default_factory=dict, repr=False)  # filled by ``find_model``
 
     def find_model(self, name: str | Path) -> Model:
-        """``find_model``, once for each name."""
-        if str(name) not in self._found:
-            self._found[str(name)] = find_model(name, self.cache)
-        return self._found[str(name)]
+        """Find a model as the function ``find_model`` does, but only once for each name."""
+        if str(name) not in self.models_in_use:
+            self.models_in_use[str(name)] = find_model(name, self.cache)
+        return self.models_in_use[str(name)]
 
     def cached(
         self,
@@ -101,41 +106,55 @@ class Resources:
         *,
         network: bool = True,
     ) -> list[Arrays | None]:
-        """``compute`` of each item (text or an array), from the store where it is there. None stays None."""
+        """Return the result of ``compute`` for each item, a text or an array. An item that is None gets None.
+
+        Results are kept in the store under ``name`` and ``settings``. The workers compute those that it lacks.
+        """
         kind = store_kind(name, settings)
         keys = [None if item is None else digest(item) for item in items]
-        inputs = {key: item for key, item in zip(keys, items, strict=True) if key and item is not None}
-        results = {key: self.cache.get(kind, key) for key in inputs}
+        items_by_key = {key: item for key, item in zip(keys, items, strict=True) if key and item is not None}
+        results = {key: self.cache.get(kind, key) for key in items_by_key}
         missing = [key for key, result in results.items() if result is None]
-        batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
-        computed = self.workers.map(
-            compute, [[inputs[key] for key in batch] for batch in batches], name, network=network
-        )
-        for batch, arrays in zip(batches, computed, strict=True):
-            for key, result in zip(batch, arrays, strict=True):
+        key_batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
+        item_batches = [[items_by_key[key] for key in batch] for batch in key_batches]
+        result_batches = self.workers.map(compute, item_batches, name, network=network)
+        for key_batch, result_batch in zip(key_batches, result_batches, strict=True):
+            for key, result in zip(key_batch, result_batch, strict=True):
                 self.cache.put(kind, key, result)
                 results[key] = result
         return [results[key] if key else None for key in keys]
 
 
 def find_model(name: str | Path, cache: Cache) -> Model:
-    """A model by its path, its Hugging Face name, or ``bundled:`` and the name of one of ours."""
+    """Find a model by its path, by its Hugging Face name, or by ``bundled:`` and the name of a bundled one."""
 
     def digest_of(files: list[Path]) -> str:
         return digest("".join(map(cache.file_digest, files)))
 
     path = _locate(str(name)).absolute()
     card = read_card(path) if (path / CARD).exists() else {}
-    parts = [path, *sorted(path.glob("*_Dense"))]
-    used = [file for part in parts for file in weight_files(part)]
-    every = [file for part in parts for file in sorted(part.glob("model*.safetensors")) or weight_files(part)]
-    return Model(portable_name(name), path, digest_of(used + settings_files(path)), digest_of(every), card)
+    modules = [path, *sorted(path.glob("*_Dense"))]  # a sentence model may keep dense layers in subfolders
+    loaded_weights = [file for module in modules for file in weight_files(module)]
+    # With variants that are never loaded, such as a float32 copy. Stores and saved models depend on this digest.
+    all_weights = [
+        file for module in modules for file in sorted(module.glob("model*.safetensors")) or weight_files(module)
+    ]
+    return Model(
+        name=portable_name(name),
+        path=path,
+        digest=digest_of(loaded_weights + settings_files(path)),
+        weights_digest=digest_of(all_weights),
+        card=card,
+    )
 
 
 def _locate(name: str) -> Path:
-    return BUNDLED / name.removeprefix(BUNDLED_PREFIX) if name.startswith(BUNDLED_PREFIX) else locate(name)
+    if name.startswith(BUNDLED_PREFIX):
+        return BUNDLED / name.removeprefix(BUNDLED_PREFIX)
+    return locate(name)
 
 
 def store_kind(name: str, settings: Any) -> str:
-    """The store's name for results of one extractor under one set of settings."""
-    return f"{name}-{digest(json.dumps(settings, sort_keys=True))[:16]}"
+    """Return the store's name for the results of one extractor under one set of settings."""
+    settings_digest = digest(json.dumps(settings, sort_keys=True))
+    return f"{name}-{settings_digest[:16]}"

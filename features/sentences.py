@@ -1,4 +1,4 @@
-"""Sentence embeddings of the tracks' texts, through the store."""
+"""Sentence embeddings of the tracks' texts, which are kept in the store."""
 
 import functools
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from coverfuse.features.resources import NETWORK, Model, Resources
 
 
 def sentence_vectors(resources: Resources, name: str | Path, texts: Sequence[str]) -> list[np.ndarray | None]:
-    """A vector for each text from the model ``name``; None for an empty text."""
+    """Embed each text with the model ``name``. An empty text gets None."""
     if not any(texts):
         return [None] * len(texts)
     model = resources.find_model(name)
@@ -25,4 +25,5 @@ def _embed(model: Model, device: str, texts: list[str]) -> list[Arrays]:
 
     with NETWORK:
         network = shared_sentence_model(model.local_path(), model.digest, device)
-        return [{"vector": vector} for vector in embed_texts(network, texts).astype(np.float16)]
+        vectors = embed_texts(network, texts)
+    return [{"vector": vector} for vector in vectors.astype(np.float16)]

@@ -1,4 +1,4 @@
-"""Products of matrices of bytes, which are exact. With a CPU's VNNI instructions they are seven times as fast."""
+"""Exact products of int8 matrices. With a CPU's VNNI instructions they are seven times as fast as in float32."""
 
 import sys
 
@@ -6,16 +6,20 @@ import numpy as np
 
 
 def has_fast_bytes(*, worth_importing: bool) -> bool:
-    """Those instructions are reached through torch, which takes seconds to import."""
+    """Return whether ``byte_products`` can be ``fast``.
+
+    That needs torch, which takes seconds to import. Unless the job is ``worth_importing`` it for, the answer is no
+    while torch is not loaded.
+    """
     if not worth_importing and "torch" not in sys.modules:
         return False
-    import torch
+    from coverfuse.models.devices import has_vnni
 
-    return bool(torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available())
+    return has_vnni()
 
 
 def byte_products(rows: np.ndarray, columns: np.ndarray, *, fast: bool) -> np.ndarray:
-    """``rows @ columns.T``, as whole numbers that are int32 if ``fast``, and else float32."""
+    """Return ``rows @ columns.T``. The whole numbers are int32 if ``fast``, and else float32."""
     if not fast:
         return rows.astype(np.float32) @ columns.astype(np.float32).T
     import torch

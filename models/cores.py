@@ -1,26 +1,33 @@
-"""Sharing the cores among the threads that run networks. One core each is the most efficient, if all are busy."""
+"""Divides the CPU's cores among the threads that run networks. One core each is the most efficient, if all are busy."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-_busy: dict[int, Callable[[], None] | None] = {}  # by thread: what it must do when it leaves
+# For each busy thread, the function to call when it stops being busy, if it has given one.
+_busy_threads: dict[int, Callable[[], None] | None] = {}
 
 
 @contextlib.contextmanager
 def busy() -> Iterator[None]:
-    """Count this thread as at work, so that the others leave it its share."""
-    _busy[thread := threading.get_ident()] = None
+    """Count this thread as busy, so that the others leave it its share of the cores."""
+    thread = threading.get_ident()
+    _busy_threads[thread] = None
     try:
         yield
     finally:
-        if undo := _busy.pop(thread):
+        undo = _busy_threads.pop(thread)
+        if undo is not None:
             undo()
 
 
 def share(cores: int, undo: Callable[[], None]) -> int | None:
-    """This thread's share of the cores, or None if it is not counted."""
-    if (thread := threading.get_ident()) not in _busy:
+    """Return how many of the cores this thread may use, or None if it is not inside ``busy``.
+
+    ``undo`` is called when the thread leaves ``busy``.
+    """
+    thread = threading.get_ident()
+    if thread not in _busy_threads:
         return None
-    _busy[thread] = undo
-    return max(1, cores // len(_busy))
+    _busy_threads[thread] = undo
+    return max(1, cores // len(_busy_threads))

@@ -1,4 +1,4 @@
-"""Turning a model's name into a complete set of files on this machine."""
+"""Finds a model's files on this machine, and downloads them from Hugging Face if need be."""
 
 import functools
 import json
@@ -11,9 +11,9 @@ BUNDLED = Path(__file__).parent / "bundled"
 WHISPER = "openai/whisper-base"
 SENTENCE_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
-# The models that we choose: the commit that was tested, and the files that it needs besides its weights.
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "sentencepiece.bpe.model")
 _SENTENCE_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
+# For each default model: the commit that was tested, and the files that it needs besides its weights.
 _PINNED = {
     WHISPER: ("e37978b90ca9030d5170a5c07aadb050351a65bb", ()),
     SENTENCE_MODEL: ("e8f8c211226b894fcb81acc59f3b34ba3efd5f42", (*_TOKENIZER, *_SENTENCE_FILES)),
@@ -21,56 +21,71 @@ _PINNED = {
 }
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 _SETTINGS = (
-    *("config.json", "preprocessor_config.json", "modules.json", "sentence_bert_config.json", "[0-9]_*/config.json"),
-    *(*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    "config.json",
+    "preprocessor_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "[0-9]_*/config.json",
+    *_VOCABULARIES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
 )
 # In order of preference. Variants such as model.fp32-00001-of-00002.safetensors match none.
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 
 
 def locate(name: str) -> Path:
-    """The file or folder called ``name``, or else the Hugging Face model ``owner/model[@revision]``.
+    """Return the file or folder called ``name``, or else the Hugging Face model ``owner/model[@revision]``.
 
     A model is downloaded once, and stays at that revision.
     """
     path = user_path(name)
     if not path.exists():
         return _download(name)
-    if (path / "config.json").exists() and (lack := _lacking(path)):
-        raise InputError(f"the model in {path} is incomplete: it lacks {lack}")
+    if (path / "config.json").exists():
+        missing = _missing_part(path)
+        if missing:
+            raise InputError(f"the model in {path} is incomplete: it lacks {missing}")
     return path
 
 
 def portable_name(name: str | Path) -> str:
-    """A name that finds the same model from any folder."""
+    """Return a name that finds the same model from any folder."""
     path = user_path(name)
     return str(path.resolve()) if path.exists() else str(name)
 
 
 def fetch_beside(folder: Path, name: str, file: str) -> bool:
-    """Whether the model ``name``, which is in ``folder``, has this file too. It is downloaded if need be."""
+    """Download one more file of the model ``name``, which is in ``folder``. Returns whether the file is there now."""
     if not (folder / file).exists() and not user_path(name).exists():
         from huggingface_hub import snapshot_download
 
+        repository = name.partition("@")[0]
         try:
-            snapshot_download(name.partition("@")[0], revision=folder.name, allow_patterns=[file])
+            snapshot_download(repository, revision=folder.name, allow_patterns=[file])
         except Exception as error:  # as in _download
             raise InputError(f"{file} of the model {name!r} cannot be downloaded ({first_line(error)})") from error
     return (folder / file).exists()
 
 
 def weight_files(path: Path) -> list[Path]:
-    """The files that hold a model's weights: safetensors where there are any."""
+    """List the files that hold a model's weights: safetensors where there are any."""
     if path.is_file():
         return [path]
-    return next((files for pattern in _WEIGHTS if (files := sorted(path.glob(pattern)))), [])
+    for pattern in _WEIGHTS:
+        files = sorted(path.glob(pattern))
+        if files:
+            return files
+    return []
 
 
 def settings_files(path: Path) -> list[Path]:
-    """The configuration and tokenizer files that decide what a model computes."""
+    """List the configuration and tokenizer files that decide what a model computes."""
     if not (path / "config.json").exists():
         return []
-    if _config(path).get("model_type") == "whisper":  # we bring its tokenizer and its spectrogram ourselves
+    if _config(path).get("model_type") == "whisper":  # its tokenizer and spectrogram come from openai-whisper
         return [path / "config.json"]
     return sorted(file for pattern in _SETTINGS for file in path.glob(pattern))
 
@@ -82,34 +97,48 @@ def _config(folder: Path) -> dict:
         raise InputError(f"{folder / 'config.json'} is damaged ({first_line(error)})") from error
 
 
-def _lacking(folder: Path, needed: tuple[str, ...] = ()) -> str | None:
-    """What a Hugging Face folder lacks. Without its tokenizer, a text model would load and know no word."""
-    if absent := [name for name in ("config.json", *needed) if not (folder / name).exists()]:
-        return absent[0]
-    weights = weight_files(folder)
-    if not weights or ("-of-" in weights[0].stem and len(weights) != int(weights[0].stem.split("-of-")[1])):
+def _missing_part(folder: Path, needed: tuple[str, ...] = ()) -> str | None:
+    """Name the first thing that a Hugging Face folder lacks, or return None if it is complete."""
+    for name in ("config.json", *needed):
+        if not (folder / name).exists():
+            return name
+    if not _has_all_weights(folder):
         return "its PyTorch weights"
     config = _config(folder)
-    hears = (folder / "preprocessor_config.json").exists() or config.get("model_type") == "whisper"
-    if "vocab_size" in config and not hears and not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+    is_audio_model = (folder / "preprocessor_config.json").exists() or config.get("model_type") == "whisper"
+    is_text_model = "vocab_size" in config and not is_audio_model
+    has_tokenizer = any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)
+    if is_text_model and not has_tokenizer:  # it would load all the same, and know no word
         return "its tokenizer"
     return None
 
 
+def _has_all_weights(folder: Path) -> bool:
+    """Return whether there is a file of weights or, for names such as model-00001-of-00003, every shard."""
+    files = weight_files(folder)
+    if not files:
+        return False
+    shard_count = files[0].stem.partition("-of-")[2]
+    return not shard_count or len(files) == int(shard_count)
+
+
 @functools.cache
 def _download(name: str) -> Path:
+    """Return the folder of a Hugging Face model. The hub is asked only if the cache has no complete copy."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    repository, _, asked = name.partition("@")
-    revision, needed = (asked, ()) if asked else _PINNED.get(repository, (None, ()))
+    repository, _, named_revision = name.partition("@")
+    revision, needed = (named_revision, ()) if named_revision else _PINNED.get(repository, (None, ()))
     try:
-        if isinstance(cached := try_to_load_from_cache(repository, "config.json", revision=revision), str):
-            if not _lacking(folder := Path(cached).parent, needed):
+        cached_config = try_to_load_from_cache(repository, "config.json", revision=revision)
+        if isinstance(cached_config, str):
+            folder = Path(cached_config).parent
+            if not _missing_part(folder, needed):
                 return folder
-            revision = folder.name
+            revision = folder.name  # a snapshot's folder is named after its commit
         # Weights come last, so a download that was cut short never passes for a whole one.
-        small = [*_SETTINGS, "*.index.json", "config_sentence_transformers.json"]
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=small))
+        small_files = [*_SETTINGS, "*.index.json", "config_sentence_transformers.json"]
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=small_files))
         for pattern in _WEIGHTS:
             snapshot_download(repository, revision=folder.name, allow_patterns=[pattern, f"[0-9]_*/{pattern}"])
             if weight_files(folder):
@@ -119,6 +148,7 @@ def _download(name: str) -> Path:
             f"model {name!r} is not a local path and cannot be downloaded ({first_line(error)}). Fetch it "
             f"elsewhere with `hf download {repository} --local-dir DIR` and give DIR in place of the name"
         ) from error
-    if lack := _lacking(folder, needed):
-        raise InputError(f"model {name!r} is incomplete: it lacks {lack}")
+    missing = _missing_part(folder, needed)
+    if missing:
+        raise InputError(f"model {name!r} is incomplete: it lacks {missing}")
     return folder

@@ -12,17 +12,20 @@ if TYPE_CHECKING:
     import lightgbm
 
 _FEWEST_TREES = 10
+_PATIENCE = 15  # trees without a gain on the held-out lists, after which boosting stops
+_MANY_VALUES = 2e7  # on fewer input values than this, LightGBM runs on one thread
+_OPENMP_REMEDIES = {"darwin": "`brew install libomp`", "win32": "the Microsoft Visual C++ Redistributable"}
 
 
 @dataclass(frozen=True)
 class Lists:
-    """Labelled candidate lists, end to end."""
+    """The labelled candidate lists of several queries, concatenated."""
 
     inputs: np.ndarray  # (pairs, inputs); NaN is missing
-    relevant: np.ndarray
+    relevant: np.ndarray  # for each pair, whether it is a cover
     sizes: np.ndarray  # of the lists, in order
     start: np.ndarray  # the score that the trees add to
-    rising: list[bool] | None = None  # for each input, whether more is more alike; by default, for all
+    rising: list[bool] | None = None  # for each input, whether the score must rise with it; by default, for all
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class TreeSettings:
 
 
 def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = None) -> "lightgbm.Booster":
-    """Trees under monotone constraints. With ``held_out`` lists, ``best_iteration`` is where to stop."""
-    lightgbm = _lightgbm()
+    """Boost trees under monotone constraints. With ``held_out`` lists, ``best_iteration`` is where to stop."""
+    lightgbm = _import_lightgbm()
+    is_monotone = lists.rising or [True] * lists.inputs.shape[1]
     parameters = {
         "objective": "lambdarank",
         "metric": settings.measure,
@@ -48,56 +52,83 @@ def grow_trees(lists: Lists, settings: TreeSettings, held_out: Lists | None = No
         "feature_fraction": 0.5,
         "max_bin": 31,
         "bin_construct_sample_cnt": max(2000, len(lists.inputs) // 10),
-        "monotone_constraints": list(map(int, lists.rising or [True] * lists.inputs.shape[1])),
+        "monotone_constraints": list(map(int, is_monotone)),
         "deterministic": True,
-        "feature_fraction_seed": 2 + settings.seed,  # 2 is LightGBM's own
+        "feature_fraction_seed": 2 + settings.seed,  # 2 is LightGBM's default
         "force_col_wise": True,
-        "num_threads": 1 if lists.inputs.size < 2e7 else 0,
+        "num_threads": 1 if lists.inputs.size < _MANY_VALUES else 0,
         "verbosity": -1,
     }
-    training, *validation = (
-        lightgbm.Dataset(part.inputs, part.relevant.astype(int), group=part.sizes, init_score=part.start)
-        for part in (lists, held_out)
-        if part is not None
+    if held_out is None:
+        booster = lightgbm.train(parameters, _dataset(lists), settings.trees)
+        booster.best_iteration = 0  # which means all of the trees
+        return booster
+    early_stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
+    booster = lightgbm.train(
+        parameters, _dataset(lists), settings.trees, valid_sets=[_dataset(held_out)], callbacks=[early_stopping]
     )
-    stop = [lightgbm.early_stopping(15, verbose=False)] if validation else []
-    booster = lightgbm.train(parameters, training, settings.trees, valid_sets=validation, callbacks=stop)
-    booster.best_iteration = min(max(booster.best_iteration, _FEWEST_TREES), settings.trees) if validation else 0
+    booster.best_iteration = min(max(booster.best_iteration, _FEWEST_TREES), settings.trees)
     return booster
 
 
+def _dataset(lists: Lists) -> "lightgbm.Dataset":
+    labels = lists.relevant.astype(int)
+    return _import_lightgbm().Dataset(lists.inputs, labels, group=lists.sizes, init_score=lists.start)
+
+
 def read_trees(text: str) -> "lightgbm.Booster":
-    return _lightgbm().Booster(model_str=text)
+    """Load trees from LightGBM's text format."""
+    return _import_lightgbm().Booster(model_str=text)
 
 
-def _lightgbm() -> Any:
+def _import_lightgbm() -> Any:
+    """Import LightGBM so that it can share a process with torch.
+
+    On macOS each loads a different copy of OpenMP, and the threads of whichever came second crash the process (pytorch
+    issue 121101, LightGBM issue 4897). So torch is loaded first there, and LightGBM starts no threads.
+    """
+    is_macos = sys.platform == "darwin"
+    if is_macos:
+        import torch  # noqa: F401
     try:
         import lightgbm
     except OSError as error:
-        remedy = "`brew install libomp`" if sys.platform == "darwin" else "your system's OpenMP library (libgomp1)"
+        remedy = _OPENMP_REMEDIES.get(sys.platform, "your system's OpenMP library (libgomp1)")
         raise InputError(f"LightGBM cannot be loaded, and needs {remedy}: {first_line(error)}") from error
-    if sys.platform == "darwin":  # there, torch loads an OpenMP of its own, and threads of both are known to crash
+    if is_macos:
         lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
     return lightgbm
 
 
-def fit_weights(lists: Lists, usual: np.ndarray) -> np.ndarray:
-    """Non-negative weights of the inputs that make each cover likely against its list's other candidates."""
+def fit_weights(lists: Lists, prior_weights: np.ndarray) -> np.ndarray:
+    """Fit a non-negative weight for each input, by the softmax loss of each cover against its list's non-covers.
+
+    A weak pull towards ``prior_weights`` settles the weights where the data cannot.
+    """
     from scipy.optimize import minimize
 
-    owners = np.repeat(np.arange(len(lists.sizes)), lists.sizes)
-    starts, covers = np.cumsum(lists.sizes) - lists.sizes, np.flatnonzero(lists.relevant)
-    shares = 1 / np.bincount(owners[covers])[owners[covers]]  # every query counts the same, as in MAP
     inputs = lists.inputs.astype(float)
+    list_starts = np.cumsum(lists.sizes) - lists.sizes
+    list_of_pair = np.repeat(np.arange(len(lists.sizes)), lists.sizes)
+    covers = np.flatnonzero(lists.relevant)
+    list_of_cover = list_of_pair[covers]
+    cover_weights = 1 / np.bincount(list_of_cover)[list_of_cover]  # every query counts the same, as in MAP
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores = inputs @ weights
-        odds = np.exp((scores - np.maximum.reduceat(scores, starts)[owners]).clip(-300))
-        rivals = odds * ~lists.relevant
-        totals = np.add.reduceat(rivals, starts)[owners[covers]] + odds[covers]
-        pulls = np.add.reduceat(rivals[:, None] * inputs, starts)[owners[covers]] + odds[covers, None] * inputs[covers]
-        gradient = shares @ (pulls / totals[:, None] - inputs[covers])
-        # A weak pull towards the ``usual`` weights settles them where the data cannot.
-        return shares @ np.log(totals / odds[covers]) + ((weights - usual) ** 2).sum(), gradient + 2 * (weights - usual)
+        best_scores = np.maximum.reduceat(scores, list_starts)[list_of_pair]
+        odds = np.exp((scores - best_scores).clip(-300))
+        non_cover_odds = odds * ~lists.relevant
 
-    return np.asarray(minimize(loss, usual, jac=True, bounds=[(0, None)] * len(usual)).x)
+        # Each cover's softmax is over itself and the non-covers of its list.
+        denominators = np.add.reduceat(non_cover_odds, list_starts)[list_of_cover] + odds[covers]
+        non_cover_sums = np.add.reduceat(non_cover_odds[:, None] * inputs, list_starts)[list_of_cover]
+        expected_inputs = (non_cover_sums + odds[covers, None] * inputs[covers]) / denominators[:, None]
+        loss = cover_weights @ np.log(denominators / odds[covers])
+        gradient = cover_weights @ (expected_inputs - inputs[covers])
+
+        departure = weights - prior_weights
+        return loss + (departure**2).sum(), gradient + 2 * departure
+
+    bounds = [(0, None)] * len(prior_weights)
+    return np.asarray(minimize(loss_and_gradient, prior_weights, jac=True, bounds=bounds).x)

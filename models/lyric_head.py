@@ -11,15 +11,17 @@ from coverfuse.models.folders import load_weights
 
 
 def new_head(width: int) -> nn.Module:
+    """Return an untrained head for sentence vectors of this width."""
     dense = [nn.Linear(width, 512), nn.ReLU(), nn.Dropout(0.1), nn.Linear(512, 512), nn.ReLU()]
     return nn.Sequential(*dense, nn.Linear(512, 256))
 
 
 @torch.no_grad()
 def apply_head(folder: Path, vectors: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
-    """The saved head's embedding of each sentence vector."""
-    known = torch.tensor(np.stack([vector for vector in vectors if vector is not None])).float()
-    head = new_head(known.shape[1])
+    """Embed each sentence vector with the head that is saved in ``folder``, on the CPU. None stays None."""
+    present = [vector for vector in vectors if vector is not None]
+    inputs = torch.tensor(np.stack(present)).float()
+    head = new_head(inputs.shape[1])
     load_weights(head, folder)
-    embedded = iter(head(known).numpy())
-    return [None if vector is None else next(embedded) for vector in vectors]
+    embeddings = iter(head(inputs).numpy())
+    return [None if vector is None else next(embeddings) for vector in vectors]

@@ -22,7 +22,7 @@ from coverfuse.features.text.inventory import PHONES
 from coverfuse.models.hub import locate
 from coverfuse.models.phone_head import SINGING, TALK
 from coverfuse.models.whisper import decoding, network
-from coverfuse.models.whisper.decoding import Encoded, _Decoder, transcribe
+from coverfuse.models.whisper.decoding import EncodedWindow, _Decoder, transcribe
 from coverfuse.models.whisper.files import fingerprint, read_whisper
 from coverfuse.models.whisper.network import Whisper
 from coverfuse.models.whisper.packing import HalfLinear, Int8Linear, fastest_packer
@@ -57,7 +57,7 @@ def mel_of(windows):
 
 def written_by(model, windows, language=None, hop=None):
     states = [model.encode([window], hop)[0][0] for window in windows]
-    return transcribe(model, [Encoded(own, 2000, 0, language) for own in states])
+    return transcribe(model, [EncodedWindow(own, 2000, 0, language) for own in states])
 
 
 def test_text_equals_openai_whisper(checkpoint, windows):
@@ -95,13 +95,13 @@ def test_a_batch_of_unequal_windows_writes_what_each_would_alone(windows):
 def test_decoding_keeps_within_its_bounds_and_stops_at_a_loop(monkeypatch):
     ours = Whisper(locate(TINY), torch.device("cpu"))
     states = ours.encode([spoken(SENTENCE)], 200)[0][0]
-    short, whole = transcribe(ours, [Encoded(states, 20, 0, "en"), Encoded(states, 2000, 1, "en")])
+    short, whole = transcribe(ours, [EncodedWindow(states, 20, 0, "en"), EncodedWindow(states, 2000, 1, "en")])
     assert 19 <= len(short.text) < 35 < len(whole.text)
-    (longer,) = transcribe(ours, [Encoded(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
+    (longer,) = transcribe(ours, [EncodedWindow(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
     assert longer.text.startswith(whole.text) and len(longer.text) > len(whole.text)
     stuck = itertools.cycle(ours.tokenizer.encode(" round and round we go"))
-    monkeypatch.setattr(decoding, "_best", lambda logits: torch.tensor([next(stuck)]))
-    assert len(transcribe(ours, [Encoded(states, 2000, 0, "en")])[0].states) == 5 + 24
+    monkeypatch.setattr(decoding, "_argmax", lambda logits: torch.tensor([next(stuck)]))
+    assert len(transcribe(ours, [EncodedWindow(states, 2000, 0, "en")])[0].states) == 5 + 24
 
 
 @pytest.mark.parametrize("packer", [None, Int8Linear, HalfLinear])

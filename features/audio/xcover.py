@@ -1,4 +1,4 @@
-"""A recording as X-Cover sees it: 20 s chunks, every 10 s, each with its CQT and its Whisper states."""
+"""Embeds a recording with X-Cover: 20 s chunks, every 10 s, each from its CQT and its Whisper states."""
 
 import functools
 from collections.abc import Sequence
@@ -15,21 +15,25 @@ from coverfuse.features.audio.cqt import cqt
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.decoding import RATE
 from coverfuse.features.resources import NETWORK, Model
-from coverfuse.models.devices import pick_device
+from coverfuse.models.devices import exclusive, pick_device
 from coverfuse.models.folders import load_weights
 from coverfuse.models.whisper.network import Whisper
 from coverfuse.models.xcover import Design, XCover
 
-CHUNK, HOP = 20 * RATE, 10 * RATE
-_C1 = 32.703
+CHUNK = 20 * RATE  # samples
+HOP = 10 * RATE
+_C1 = 32.703  # Hz: the CQT's lowest note
+_BATCH = 16  # chunks
+Inputs = tuple[Tensor | None, Tensor | None]  # the CQT and the Whisper states; None for a branch that is not used
 
 
 def chunks_of(samples: np.ndarray) -> list[np.ndarray]:
+    """Cut a recording into overlapping chunks. The last may be shorter."""
     return [samples[start : start + CHUNK] for start in range(0, max(1, len(samples) - HOP), HOP)]
 
 
-def chunk_inputs(model: XCover, chunk: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
-    """The CQT (84, frames) and the Whisper states of one chunk, whichever the model uses."""
+def chunk_inputs(model: XCover, chunk: np.ndarray) -> Inputs:
+    """Compute the CQT (84, frames) and the Whisper states of one chunk, whichever the model uses, as CPU tensors."""
     chunk = np.pad(chunk.astype(np.float32), (0, CHUNK - len(chunk)))
     spectrum = states = None
     if model.cqt is not None:
@@ -38,27 +42,33 @@ def chunk_inputs(model: XCover, chunk: np.ndarray) -> tuple[Tensor | None, Tenso
         magnitudes = cqt(chunk, hop=hop, lowest=_C1, octaves=7, bins_per_octave=12).T
         spectrum = torch.from_numpy(np.log1p(10 * magnitudes / (magnitudes.max() + 1e-9)))
     if model.lyrics is not None:
-        states = model.lyrics.whisper.encode([chunk])[0][0].half().cpu()
+        whisper = model.lyrics.whisper
+        with exclusive(whisper.device):
+            encoded, _ = whisper.encode([chunk])
+            states = encoded[0].half().cpu()
     return spectrum, states
 
 
-def as_batch(
-    model: XCover, inputs: Sequence[tuple[Tensor | None, Tensor | None]]
-) -> tuple[Tensor | None, Tensor | None]:
+def as_batch(model: XCover, inputs: Sequence[Inputs]) -> Inputs:
+    """Stack the inputs of several chunks on the model's device."""
+    device = model.reduce.weight.device
     spectra, states = (
-        None if parts[0] is None else torch.stack(parts).to(model.reduce.weight.device, torch.float32)
-        for parts in zip(*inputs, strict=True)
+        None if tensors[0] is None else torch.stack(tensors).to(device, torch.float32)
+        for tensors in zip(*inputs, strict=True)
     )
     return spectra, states
 
 
 def new_model(design: Design, whisper: Path | None, device: str) -> XCover:
-    chosen = pick_device(device)
-    return XCover(design, Whisper(whisper, chosen, torch.float32) if whisper else None).to(chosen)
+    """Return an untrained X-Cover. It has a Whisper branch if ``whisper`` is given."""
+    chosen_device = pick_device(device)
+    with exclusive(chosen_device):
+        frozen_whisper = Whisper(whisper, chosen_device, torch.float32) if whisper else None
+        return XCover(design, frozen_whisper).to(chosen_device)
 
 
 def xcover_request(collection: Collection, folder: Path) -> Request:
-    """The request for each audio track's ``chunks``, embedded by the model in ``folder``."""
+    """Return the request for each audio track's ``chunks``, embedded by the model in ``folder``."""
     trained = collection.find_model(folder)
     whisper = collection.find_model(trained.card["whisper"]) if trained.card["whisper"] else None
     if whisper and whisper.weights_digest != trained.card["whisper_digest"]:
@@ -69,14 +79,22 @@ def xcover_request(collection: Collection, folder: Path) -> Request:
 
 def _embed(trained: Model, whisper: Model | None, device: str, recording: Recording) -> Arrays:
     chunks = chunks_of(recording.samples)
-    with NETWORK, torch.no_grad():
+    with NETWORK:
         model = _load(trained, whisper, device)
-        batches = ([chunk_inputs(model, chunk) for chunk in chunks[n : n + 16]] for n in range(0, len(chunks), 16))
-        return {"chunks": torch.cat([model(*as_batch(model, batch)) for batch in batches]).half().cpu().numpy()}
+        embeddings = [_embed_batch(model, chunks[start : start + _BATCH]) for start in range(0, len(chunks), _BATCH)]
+    return {"chunks": np.concatenate(embeddings)}
+
+
+@torch.no_grad()
+def _embed_batch(model: XCover, chunks: list[np.ndarray]) -> np.ndarray:
+    inputs = [chunk_inputs(model, chunk) for chunk in chunks]
+    with exclusive(model.reduce.weight.device):
+        return model(*as_batch(model, inputs)).half().cpu().numpy()
 
 
 @functools.lru_cache(maxsize=1)
 def _load(trained: Model, whisper: Model | None, device: str) -> XCover:
     model = new_model(Design(**trained.card["design"]), whisper.local_path() if whisper else None, device)
-    load_weights(model, trained.path)
+    with exclusive(model.reduce.weight.device):
+        load_weights(model, trained.local_path())
     return model

@@ -1,4 +1,4 @@
-"""From a recogniser's frames to phones: overlapping windows, their seams, and where there is singing."""
+"""Turns a recogniser's frames into phones: cuts overlapping windows, joins their logits, and finds the singing."""
 
 import itertools
 import math
@@ -12,13 +12,13 @@ from coverfuse.features.text.inventory import PHONES
 from coverfuse.models.phone_head import SINGING, TALK
 from coverfuse.models.training.ctc import BLANK_PENALTY, best_path
 
-# Seconds. Attention costs the square of a window's length, and in longer ones Whisper also skips more lines.
-WINDOW, OVERLAP = 25, 2
-_SHORTEST_LINE = 1.5  # seconds
+WINDOW = 25  # seconds. Attention costs the square of this, and in longer windows Whisper also skips more lines.
+OVERLAP = 2  # seconds
+_SHORTEST_LINE = 1.5  # seconds of singing
 
 
 def cut_windows(samples: np.ndarray) -> list[np.ndarray]:
-    """As few as will do, of about equal length, and starting on whole seconds."""
+    """Cut audio into the fewest overlapping windows, of about equal length, that start on whole seconds."""
     span = max(1, len(samples) - OVERLAP * RATE)
     count = math.ceil(span / RATE / (WINDOW - OVERLAP))
     step = math.ceil(span / RATE / count) * RATE
@@ -26,55 +26,67 @@ def cut_windows(samples: np.ndarray) -> list[np.ndarray]:
 
 
 def spans_of(windows: list[np.ndarray]) -> list[tuple[float, float]]:
-    """Each window's start and end, in seconds."""
+    """Return each window's start and end, in seconds."""
     step = len(windows[0]) / RATE - OVERLAP
-    return [(number * step, number * step + len(own) / RATE) for number, own in enumerate(windows)]
+    return [(number * step, number * step + len(window) / RATE) for number, window in enumerate(windows)]
 
 
 def frames_in(window: np.ndarray, rate: int) -> int:
+    """Return the length of a window of audio in frames, at ``rate`` frames a second."""
     return max(1, round(len(window) / RATE * rate))
 
 
 def stitch(windows: list[np.ndarray], rate: int, *, blank: int, symbols: int | None = None) -> np.ndarray:
-    """Join the windows' logits, whose first ``symbols`` columns are CTC's.
+    """Join the windows' logits (frames, outputs), whose first ``symbols`` columns are CTC's.
 
-    Each seam falls where both windows agree that no phone is sounding.
+    Each seam falls where both windows agree that no phone is sounding, at least half a second from either's end.
     """
-    edge, last = rate // 2, OVERLAP * rate - rate // 2
-    pieces, start = [], 0
-    for before, after in itertools.pairwise(windows):
-        hop = len(before) - OVERLAP * rate
-        shared = before[hop:][edge:last], after[edge:last]
-        quiet = np.minimum(*(logits[:, blank] - logits[:, :symbols].max(1) for logits in shared))
-        seam = edge + int(uniform_filter1d(quiet, 5).argmax())
-        pieces.append(before[start : hop + seam])
+    overlap = OVERLAP * rate
+    margin = rate // 2
+    allowed = slice(margin, overlap - margin)
+    pieces = []
+    start = 0
+    for earlier, later in itertools.pairwise(windows):
+        hop = len(earlier) - overlap
+        in_overlap = earlier[hop:][allowed], later[allowed]
+        blank_leads = [logits[:, blank] - logits[:, :symbols].max(1) for logits in in_overlap]
+        seam = margin + int(uniform_filter1d(np.minimum(*blank_leads), 5).argmax())
+        pieces.append(earlier[start : hop + seam])
         start = seam
     return np.concatenate([*pieces, windows[-1][start:]])
 
 
 def singing(logits: np.ndarray, rate: int) -> np.ndarray:
-    """For each of the head's frames, whether someone sings, with a little grace at both ends of a line."""
-    return maximum_filter1d(uniform_filter1d(logits[:, SINGING], rate // 2) > 0, rate // 2)
+    """Return whether someone sings in each of the head's frames. Each line is widened a little at both ends."""
+    half_second = rate // 2
+    is_sung = uniform_filter1d(logits[:, SINGING], half_second) > 0
+    return maximum_filter1d(is_sung, half_second)
 
 
 def talk_alone(logits: np.ndarray, rate: int) -> np.ndarray:
-    """For each frame, whether it is in a pause between sung lines in which someone talks.
+    """Return whether each frame lies in a pause between sung lines in which someone talks.
 
-    A moment of talk that passes for singing goes with it: Whisper would write that, and stop.
+    Singing that is too short for a line counts as part of the pause. It is talk that passed for singing, and Whisper
+    would write it and stop.
     """
-    pauses, _ = label(~binary_opening(singing(logits, rate), np.ones(round(_SHORTEST_LINE * rate))))
-    return np.isin(pauses, pauses[uniform_filter1d(logits[:, TALK], 2 * rate) > 0]) & (pauses > 0)
+    in_line = binary_opening(singing(logits, rate), np.ones(round(_SHORTEST_LINE * rate)))
+    pause_numbers, _ = label(~in_line)
+    is_talk = uniform_filter1d(logits[:, TALK], 2 * rate) > 0
+    return np.isin(pause_numbers, pause_numbers[is_talk]) & ~in_line
 
 
 def sung_phones(logits: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers and frames of the phones that the head hears within singing."""
+    """Return the numbers and the first frames of the phones that the head recognises within singing."""
     phones, starts = best_path(logits[:, :SINGING], len(PHONES), BLANK_PENALTY)
-    sung = singing(logits, rate)[starts]
-    return phones[sung], starts[sung]
+    is_sung = singing(logits, rate)[starts]
+    return phones[is_sung], starts[is_sung]
 
 
 def read_phones(windows: list[np.ndarray], rate: int) -> Arrays:
-    """From the logits of a track's windows: its phones, their times, and the times at which singing starts or stops."""
+    """Read a track's phones from the logits of its windows.
+
+    Returns their ``numbers``, their ``times``, and the times at which ``singing`` starts and stops, in seconds.
+    """
     logits = stitch(windows, rate, blank=len(PHONES), symbols=SINGING)
     phones, starts = sung_phones(logits, rate)
     edges = np.flatnonzero(np.diff(singing(logits, rate), prepend=False, append=False))

@@ -1,4 +1,7 @@
-"""The one training loop of our networks: a schedule, validation, the best weights, and resuming."""
+"""The training loop that our networks share: a schedule, validation, the best weights, and resuming.
+
+Training runs on the calling thread while no worker is at work, so it does not take ``devices.exclusive``.
+"""
 
 import logging
 from collections.abc import Callable
@@ -18,6 +21,9 @@ from coverfuse.errors import InputError
 from coverfuse.models.devices import has_bfloat16
 from coverfuse.models.layers import Matrix
 
+_WARM_UP = 0.02  # the share of the steps over which the learning rate rises from 0
+_COOL_DOWN = 0.7  # and the share, at the end, over which it falls to 0
+_LARGEST_GRADIENT = 5.0  # norm
 log = logging.getLogger(__name__)
 
 
@@ -44,27 +50,29 @@ def fit(
 ) -> list[float]:
     """Train ``model`` in place and leave it with its best weights, which may be those it came with.
 
-    ``loss`` draws a batch with the generator it is given and returns its loss. ``validate`` returns a
-    figure where more is better. Returns those figures, starting with the one before training.
+    ``loss`` draws a batch with the generator that it is given, and returns its loss. ``validate`` returns a score that
+    is higher for a better model. ``rate`` is the peak learning rate, and ``decay`` the weight decay.
+
+    Returns the validation scores, starting with the one before training.
     """
     optimisers = _optimisers(model, decay)
     state = _resume(model, optimisers, schedule) or {"step": 0, "history": [], "best": None}
-    every = max(1, schedule.steps // schedule.checks)
+    steps_between_checks = max(1, schedule.steps // schedule.checks)
 
     def check(step: int) -> None:
         model.eval()
         with torch.no_grad():
-            figure = float(validate())
-        log.info("step %d of %d: validation %.4f", step, schedule.steps, figure)
-        if figure >= max(state["history"], default=-np.inf):
-            state["best"] = deepcopy(_changing_weights(model))
-        state.update(step=step, history=[*state["history"], figure])
+            score = float(validate())
+        log.info("step %d of %d: validation %.4f", step, schedule.steps, score)
+        if score >= max(state["history"], default=-np.inf):
+            state["best"] = deepcopy(_trainable_state(model))
+        state.update(step=step, history=[*state["history"], score])
         _save(model, optimisers, schedule, state)
 
     if not state["history"]:
         check(0)
     for step in trange(state["step"], schedule.steps, desc="training", disable=None, leave=False):
-        if schedule.patience and len(state["history"]) - np.argmax(state["history"]) > schedule.patience:
+        if schedule.patience and checks_since_best(state["history"]) >= schedule.patience:
             break
         # Seeding each step makes a resumed run equal to an unbroken one.
         generator = np.random.default_rng([schedule.seed, step])
@@ -72,20 +80,25 @@ def fit(
         model.train()
         model.zero_grad()
         loss(generator).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+        nn.utils.clip_grad_norm_(model.parameters(), _LARGEST_GRADIENT)
         progress = (step + 0.5) / schedule.steps
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min(progress / 0.02, 1.0, (1 - progress) / 0.7)
+            optimiser.param_groups[0]["lr"] = rate * min(progress / _WARM_UP, 1.0, (1 - progress) / _COOL_DOWN)
             optimiser.step()
-        if (step + 1) % every == 0 or step + 1 == schedule.steps:
+        if (step + 1) % steps_between_checks == 0 or step + 1 == schedule.steps:
             check(step + 1)
     model.load_state_dict(state["best"], strict=False)
     model.eval()
     return list(state["history"])
 
 
+def checks_since_best(scores: list[float]) -> int:
+    """Return how many validation scores have come after the best one."""
+    return len(scores) - 1 - int(np.argmax(scores))
+
+
 def _optimisers(model: nn.Module, decay: float) -> list[torch.optim.Optimizer]:
-    """Muon for our own convolutions, which it trains in fewer steps, and AdamW for the rest."""
+    """Return Muon for the ``Matrix`` layers, which it trains in fewer steps, and AdamW for the rest."""
     matrices = {id(layer.weight): layer.weight for layer in model.modules() if isinstance(layer, Matrix)}
     others = [weight for weight in model.parameters() if weight.requires_grad and id(weight) not in matrices]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, weight_decay=decay / 5)]
@@ -95,19 +108,26 @@ def _optimisers(model: nn.Module, decay: float) -> list[torch.optim.Optimizer]:
 
 
 class _Muon(torch.optim.Muon):
-    """torch's orthogonalises in bfloat16. A CPU that has to emulate that takes far longer than in float32."""
+    """Muon that orthogonalises in float32 on a device that would have to emulate bfloat16, which is far slower."""
 
     def step(self, closure: Any = None) -> Any:
-        with nullcontext() if has_bfloat16(self.param_groups[0]["params"][0].device) else _NoBfloat16():
+        device = self.param_groups[0]["params"][0].device
+        with nullcontext() if has_bfloat16(device) else _NoBfloat16():
             return super().step(closure)
 
 
 class _NoBfloat16(TorchFunctionMode):
+    """Turns a conversion to bfloat16 into a plain copy. Some releases of Muon use ``bfloat16``, and some ``to``."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0].clone() if func is Tensor.bfloat16 else func(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        if func is Tensor.bfloat16 or (func is Tensor.to and kwargs.get("dtype") is torch.bfloat16):
+            return args[0].clone()
+        return func(*args, **kwargs)
 
 
-def _changing_weights(model: nn.Module) -> dict[str, Tensor]:
+def _trainable_state(model: nn.Module) -> dict[str, Tensor]:
+    """Return the model's state without its frozen weights."""
     frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
     return {name: weight for name, weight in model.state_dict().items() if name not in frozen}
 
@@ -118,7 +138,7 @@ def _save(model: nn.Module, optimisers: list[torch.optim.Optimizer], schedule: S
     saved = {
         "signature": f"{schedule.signature}/{schedule.steps}",
         "state": state,
-        "weights": _changing_weights(model),
+        "weights": _trainable_state(model),
         "optimisers": [optimiser.state_dict() for optimiser in optimisers],
     }
     schedule.checkpoint.parent.mkdir(parents=True, exist_ok=True)
@@ -128,6 +148,7 @@ def _save(model: nn.Module, optimisers: list[torch.optim.Optimizer], schedule: S
 
 
 def _resume(model: nn.Module, optimisers: list[torch.optim.Optimizer], schedule: Schedule) -> dict[str, Any] | None:
+    """Restore the model and its optimisers from the checkpoint, if there is one, and return the loop's state."""
     if schedule.checkpoint is None or not schedule.checkpoint.exists():
         return None
     saved = torch.load(schedule.checkpoint, map_location="cpu", weights_only=True)

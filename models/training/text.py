@@ -1,6 +1,7 @@
 """Training of the text models on sentence-transformers' trainers, keeping the epoch that validates best."""
 
 import logging
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -18,59 +19,76 @@ from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
 from sentence_transformers.sentence_transformer.losses import BatchHardTripletLoss, BatchHardTripletLossDistanceFunction
 
 from coverfuse.models.devices import has_bfloat16
+from coverfuse.models.training.loop import checks_since_best
 from coverfuse.models.training.metric_learning import WorkSampler
 
-_MARGIN, _PATIENCE = 0.3, 5
+_MARGIN = 0.3  # of the triplet loss
+_PATIENCE = 5  # epochs with no gain, after which training stops
 Validate = Callable[[], float]
 log = logging.getLogger(__name__)
 
 
 def train_titles(model: Any, texts: Sequence[str], works: np.ndarray, validate: Validate, epochs: int) -> list[float]:
-    """Triplet loss with the hardest cover and stranger of each batch of 4 works of 4 items."""
+    """Train a sentence model by the batch-hard triplet loss, and return the validation score of each epoch."""
     _freeze_vocabulary(model)
-    return _train_triplets(
-        model, texts, works, _BestEpoch(model, validate), 4, num_train_epochs=epochs, learning_rate=3e-5
-    )
+    return _train_triplets(model, texts, works, validate, epochs=epochs, rate=3e-5, works_per_batch=4)
 
 
 def train_head(
     head: torch.nn.Module, vectors: np.ndarray, works: np.ndarray, validate: Validate, epochs: int
 ) -> list[float]:
-    """The same loss, for a head on sentence vectors that were computed once."""
+    """Train a head on sentence vectors that were computed once, as ``train_titles`` trains a whole model."""
     model = SentenceTransformer(modules=[_HeadOnVectors(head, vectors)], device="cpu")
     numbers = [str(number) for number in range(len(vectors))]
-    return _train_triplets(
-        model, numbers, works, _BestEpoch(model, validate), 16, num_train_epochs=epochs, learning_rate=1e-3
-    )
+    return _train_triplets(model, numbers, works, validate, epochs=epochs, rate=1e-3, works_per_batch=16)
 
 
 def train_pairs(
     model: Any, first: Sequence[str], second: Sequence[str], labels: np.ndarray, validate: Validate, epochs: int
 ) -> list[float]:
+    """Train a cross-encoder on labelled pairs of texts, and return the validation score of each epoch."""
     _freeze_vocabulary(model)
     data = Dataset.from_dict({"first": list(first), "second": list(second), "label": labels.astype(np.float32)})
-    kind, best = (CrossEncoderTrainer, CrossEncoderTrainingArguments), _BestEpoch(model, validate)
+    loss = BinaryCrossEntropyLoss(model)
     options = {"num_train_epochs": epochs, "learning_rate": 3e-5, "per_device_train_batch_size": 16}
-    return _run(kind, model, data, BinaryCrossEntropyLoss(model), best, **options)
+    return _run_trainer(CrossEncoderTrainer, CrossEncoderTrainingArguments, model, data, loss, validate, options)
 
 
 def _train_triplets(
-    model: Any, texts: Sequence[str], works: np.ndarray, best: "_BestEpoch", works_per_batch: int, **options: Any
+    model: Any,
+    texts: Sequence[str],
+    works: np.ndarray,
+    validate: Validate,
+    *,
+    epochs: int,
+    rate: float,
+    works_per_batch: int,
 ) -> list[float]:
-    labels = np.unique(works, return_inverse=True)[1]
-    batches = _Batches(WorkSampler(labels, works_per_batch=works_per_batch, tracks_per_work=4), len(labels))
-    loss = BatchHardTripletLoss(model, BatchHardTripletLossDistanceFunction.cosine_distance, _MARGIN)
+    _, labels = np.unique(works, return_inverse=True)
+    sampler = WorkSampler(labels, works_per_batch=works_per_batch, tracks_per_work=4)
+    batches = _Batches(sampler, len(labels))
     data = Dataset.from_dict({"text": list(texts), "label": labels})
-    kind = (SentenceTransformerTrainer, SentenceTransformerTrainingArguments)
-    return _run(kind, model, data, loss, best, batch_sampler=lambda *_, **__: batches, **options)
+    loss = BatchHardTripletLoss(model, BatchHardTripletLossDistanceFunction.cosine_distance, _MARGIN)
+    options = {"num_train_epochs": epochs, "learning_rate": rate, "batch_sampler": lambda *_, **__: batches}
+    return _run_trainer(
+        SentenceTransformerTrainer, SentenceTransformerTrainingArguments, model, data, loss, validate, options
+    )
 
 
-def _run(
-    kind: tuple[Any, Any], model: Any, data: Dataset, loss: Any, best: "_BestEpoch", **options: Any
+def _run_trainer(
+    trainer_class: Any,
+    arguments_class: Any,
+    model: Any,
+    data: Dataset,
+    loss: Any,
+    validate: Validate,
+    options: dict[str, Any],
 ) -> list[float]:
+    """Train the model in place, leave it with the weights of its best epoch, and return the validation scores."""
+    best = _BestEpoch(model, validate)
     model.model_card_data.widget = [{}]  # else it samples the user's data for a card that we do not write
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = _on_one_device(kind[1], model.device)(
+        arguments = _on_one_device(arguments_class, model.device)(
             scratch,
             use_cpu=model.device.type == "cpu",
             bf16=has_bfloat16(model.device),
@@ -81,7 +99,7 @@ def _run(
             disable_tqdm=not sys.stderr.isatty(),
             **options,
         )
-        trainer = kind[0](model=model, args=arguments, train_dataset=data, loss=loss, callbacks=[best])
+        trainer = trainer_class(model=model, args=arguments, train_dataset=data, loss=loss, callbacks=[best])
         trainer.remove_callback(transformers.PrinterCallback)
         best.check()
         trainer.train()
@@ -90,10 +108,13 @@ def _run(
     return best.history
 
 
-def _on_one_device(arguments: Any, chosen: torch.device) -> Any:
-    """Left to itself, the trainer takes the first GPU, and with several it wraps the model in ``DataParallel``."""
+def _on_one_device(arguments_class: Any, chosen: torch.device) -> Any:
+    """Return a subclass of a trainer's arguments that keeps it on the chosen device.
 
-    class OnOneDevice(arguments):
+    Left to itself, the trainer takes the first GPU, and with several it wraps the model in ``DataParallel``.
+    """
+
+    class OnOneDevice(arguments_class):
         @property
         def device(self) -> torch.device:
             _ = super().device  # sets up accelerate, and makes the first GPU the current one
@@ -109,14 +130,17 @@ def _on_one_device(arguments: Any, chosen: torch.device) -> Any:
 
 
 def _freeze_vocabulary(model: Any) -> None:
-    """Most weights are the vocabulary's. Freezing it is faster, and keeps the languages that the data lacks."""
+    """Freeze the token embeddings, which are most of the weights. That is faster, and keeps unseen languages."""
     layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Embedding)]
     max(layers, key=lambda layer: layer.num_embeddings).requires_grad_(False)
 
 
 class _BestEpoch(transformers.TrainerCallback):
+    """Validates after each epoch, keeps a copy of the best weights, and stops when there is no more gain."""
+
     def __init__(self, model: Any, validate: Validate):
-        self.model, self.validate = model, validate
+        self.model = model
+        self.validate = validate
         self.history: list[float] = []
 
     def check(self) -> None:
@@ -125,26 +149,31 @@ class _BestEpoch(transformers.TrainerCallback):
             self.history.append(float(self.validate()))
         log.info("epoch %d: validation %.4f", len(self.history) - 1, self.history[-1])
         if self.history[-1] == max(self.history):
-            self.weights = deepcopy({name: w.detach() for name, w in self.model.named_parameters() if w.requires_grad})
+            parameters = self.model.named_parameters()
+            self.weights = deepcopy({name: weight.detach() for name, weight in parameters if weight.requires_grad})
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.check()
-        control.should_training_stop |= len(self.history) - int(np.argmax(self.history)) > _PATIENCE
+        control.should_training_stop |= checks_since_best(self.history) >= _PATIENCE
 
 
 class _Batches:
     """An epoch's batches, from the sampler that our other encoders use."""
 
     def __init__(self, sampler: WorkSampler, items: int):
-        self.sampler, self.generator = sampler, np.random.default_rng(0)
-        self.batch_size, self.drop_last = sampler.works_per_batch * sampler.tracks_per_work, False
-        self.count = -(-items // self.batch_size)
+        self.sampler = sampler
+        self.generator = np.random.default_rng(0)
+        self.batch_size = sampler.works_per_batch * sampler.tracks_per_work
+        self.drop_last = False
+        self.count = math.ceil(items / self.batch_size)
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[list[int]]:
-        return (self.sampler.draw(self.generator)[0].tolist() for _ in range(self.count))
+        for _ in range(self.count):
+            tracks, _ = self.sampler.draw(self.generator)
+            yield tracks.tolist()
 
 
 class _HeadOnVectors(InputModule):
@@ -152,7 +181,8 @@ class _HeadOnVectors(InputModule):
 
     def __init__(self, head: torch.nn.Module, vectors: np.ndarray):
         super().__init__()
-        self.head, self.vectors = head, torch.tensor(vectors).float()
+        self.head = head
+        self.vectors = torch.tensor(vectors).float()
 
     def preprocess(self, inputs: Any, prompt: str | None = None, **_: Any) -> dict[str, torch.Tensor]:
         return {"sentence_embedding": self.vectors[[int(number) for number in inputs]]}

@@ -13,137 +13,179 @@ from torch.nn.utils.rnn import pad_sequence
 
 from coverfuse.models.whisper.network import Whisper, decoder_block, keys_values, normalise
 
-MOST_TOKENS = 224  # Whisper's own limit for a window
-_PERIODS, _LOOP_SPAN = 24, 24  # a window ends at a phrase's third run in a row, if the repeats are this many tokens
-_CHECK_EVERY = 4  # tokens
+MOST_TOKENS = 224  # Whisper's limit for a window
+_CACHE_POSITIONS = MOST_TOKENS + 4  # with the start tokens
+# Whisper can get stuck in a loop. A window ends once a phrase of up to _LONGEST_PERIOD tokens has come three times in a
+# row, and its repeats add up to at least _SHORTEST_LOOP tokens.
+_LONGEST_PERIOD = 24
+_SHORTEST_LOOP = 24
+_CHECK_EVERY = 4  # tokens between looks at which windows have ended, on a GPU
+_NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedWindow:
     """A window to decode."""
 
-    states: Tensor  # (positions, width)
+    states: Tensor  # (positions, width), from the encoder
     most_bytes: int  # of text: more than its sound can hold would be invented
-    track: int  # a track's windows vote on its language
+    track: int  # windows with the same number vote on one language
     language: str | None = None
     least_bytes: int = 0  # of text: in singing, Whisper is apt to stop after one line
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedWindow:
     """What Whisper wrote for one window."""
 
     text: str
     language: str
-    no_speech: float  # Whisper's own estimate
+    no_speech: float  # Whisper's probability that the window has no speech
     states: np.ndarray  # (tokens, width): the decoder's last hidden states
 
 
 class _Decoder:
-    """The decoder's state for a batch of windows: it takes one token a step."""
+    """The decoder's state for a batch of windows, with a row for each. It takes one token a step."""
 
-    def __init__(self, whisper: Whisper, windows: Sequence[Tensor]):
-        self.network, self.position = whisper.decoder, 0
-        self.states = pad_sequence(list(windows), batch_first=True)
-        self.padding = pad_sequence([window.new_zeros(len(window)) for window in windows], True, -torch.inf)[:, None]
+    def __init__(self, whisper: Whisper, window_states: Sequence[Tensor]):
+        self.network = whisper.decoder
+        self.position = 0
+        self.states = pad_sequence(list(window_states), batch_first=True)
+        zeros = [states.new_zeros(len(states)) for states in window_states]
+        self.padding = pad_sequence(zeros, batch_first=True, padding_value=-torch.inf)[:, None]
         heads = whisper.dims.n_text_head
-        shape = (len(windows), heads, MOST_TOKENS + 4, whisper.dims.n_text_state // heads)
-        self.past = [(self.states.new_empty(shape), self.states.new_empty(shape)) for _ in self.network.blocks]
+        shape = (len(window_states), heads, _CACHE_POSITIONS, whisper.dims.n_text_state // heads)
+        self.caches = [(self.states.new_empty(shape), self.states.new_empty(shape)) for _ in self.network.blocks]
 
     def step(self, tokens: Tensor) -> Tensor:
-        """The last hidden state after ``tokens``, one for each row."""
-        x = (self.network.token_embedding(tokens) + self.network.positional_embedding[self.position])[:, None]
-        now = slice(self.position, self.position + 1)
+        """Feed one token to each row, and return the last hidden states (rows, width)."""
+        x = self.network.token_embedding(tokens) + self.network.positional_embedding[self.position]
+        x = x[:, None]
+        current = slice(self.position, self.position + 1)
         self.position += 1
-        for block, (keys, values) in zip(self.network.blocks, self.past, strict=True):
-            keys[:, :, now], values[:, :, now] = keys_values(block.attn, normalise(block.attn_ln, x))
-            past = keys[:, :, : now.stop], values[:, :, : now.stop]
+        for block, (keys, values) in zip(self.network.blocks, self.caches, strict=True):
+            keys[:, :, current], values[:, :, current] = keys_values(block.attn, normalise(block.attn_ln, x))
+            past = keys[:, :, : self.position], values[:, :, : self.position]
             x = decoder_block(block, x, past, self.states, None, self.padding)
         return normalise(self.network.ln, x)[:, 0]
 
-    def drop(self, live: Tensor) -> Tensor:
-        """Move the last live rows into the places of finished ones. Returns where each row that is left was."""
-        count = int(live.sum())
-        order = torch.arange(count, device=live.device)
-        holes, movers = order[~live[:count]], count + live[count:].nonzero()[:, 0]
-        order[holes] = movers
-        for array in (
-            self.states,
-            self.padding,
-            *(cache[:, :, : self.position] for pair in self.past for cache in pair),
-        ):
-            array[holes] = array[movers]
-        self.states, self.padding = self.states[:count], self.padding[:count]
-        self.past = [(keys[:count], values[:count]) for keys, values in self.past]
-        return order
+    def keep_rows(self, is_active: Tensor) -> Tensor:
+        """Drop the finished rows. Returns the former place of each row that is left.
+
+        The last active rows move into the places of finished ones, so most rows are not copied.
+        """
+        count = int(is_active.sum())
+        former_places = torch.arange(count, device=is_active.device)
+        gaps = former_places[~is_active[:count]]
+        moving = count + is_active[count:].nonzero()[:, 0]
+        former_places[gaps] = moving
+        filled_caches = [cache[:, :, : self.position] for pair in self.caches for cache in pair]
+        for tensor in (self.states, self.padding, *filled_caches):
+            tensor[gaps] = tensor[moving]
+        self.states = self.states[:count]
+        self.padding = self.padding[:count]
+        self.caches = [(keys[:count], values[:count]) for keys, values in self.caches]
+        return former_places
+
+
+def decoding_bytes(whisper: Whisper) -> int:
+    """Estimate the memory that ``transcribe`` needs for each window."""
+    dims = whisper.dims
+    caches = 2 * dims.n_text_layer * _CACHE_POSITIONS * dims.n_text_state
+    states = dims.n_audio_ctx * dims.n_audio_state + MOST_TOKENS * dims.n_text_state
+    logits = 2 * dims.n_vocab * torch.float32.itemsize
+    return (caches + states) * whisper.dtype.itemsize + logits
 
 
 @torch.inference_mode()
-def transcribe(whisper: Whisper, windows: Sequence[Encoded]) -> list[Decoded]:
+def transcribe(whisper: Whisper, windows: Sequence[EncodedWindow]) -> list[DecodedWindow]:
     """Decode windows in one batch. A track's language is detected if it is not given."""
-    tokenizer, device, count = whisper.tokenizer, whisper.device, len(windows)
+    tokenizer = whisper.tokenizer
+    device = whisper.device
     decoder = _Decoder(whisper, [window.states for window in windows])
-    hidden = decoder.step(torch.full((count,), tokenizer.sot, device=device))
-    opening = whisper.logits(hidden).softmax(1).cpu().numpy()
-    languages = _languages(whisper, windows, opening)
-    for tokens in torch.tensor([whisper.start_tokens(language)[1:] for language in languages], device=device).T:
-        hidden = decoder.step(tokens)
+    hidden = decoder.step(torch.full((len(windows),), tokenizer.sot, device=device))
+    first_probabilities = whisper.logits(hidden).softmax(1).cpu().numpy()
+    languages = _languages(whisper, windows, first_probabilities)
+    prompts = torch.tensor([whisper.start_tokens(language)[1:] for language in languages], device=device)
+    for prompt_tokens in prompts.T:
+        hidden = decoder.step(prompt_tokens)
 
-    bounds = torch.tensor([(window.least_bytes, window.most_bytes) for window in windows], device=device)
-    written, states = _generate(whisper, decoder, hidden, bounds)
+    byte_limits = torch.tensor([(window.least_bytes, window.most_bytes) for window in windows], device=device)
+    tokens, states = _generate(whisper, decoder, hidden, byte_limits)
     decoded = []
     for row, language in enumerate(languages):
-        length = int((written[row] >= 0).sum())
-        text = tokenizer.decode([token for token in written[row, :length].tolist() if token != tokenizer.eot])
-        no_speech = float(opening[row, tokenizer.no_speech])
-        decoded.append(Decoded(text.strip(), language, no_speech, states[row, :length]))
+        length = int((tokens[row] != _NO_TOKEN).sum())
+        text = tokenizer.decode([token for token in tokens[row, :length].tolist() if token != tokenizer.eot])
+        no_speech = float(first_probabilities[row, tokenizer.no_speech])
+        decoded.append(DecodedWindow(text.strip(), language, no_speech, states[row, :length]))
     return decoded
 
 
 @torch.inference_mode()
-def confidence(whisper: Whisper, window: Decoded) -> float:
-    """The mean log probability of the window's tokens."""
-    logits = whisper.logits(torch.tensor(window.states).to(whisper.device, whisper.dtype)) + whisper.banned[1]
+def confidence(whisper: Whisper, window: DecodedWindow) -> float:
+    """Return the mean log probability of the window's tokens."""
+    hidden = torch.tensor(window.states).to(whisper.device, whisper.dtype)
+    logits = whisper.logits(hidden) + whisper.token_mask
     return float(logits.log_softmax(1).amax(1).mean())
 
 
-def _languages(whisper: Whisper, windows: Sequence[Encoded], opening: np.ndarray) -> list[str]:
+def _languages(whisper: Whisper, windows: Sequence[EncodedWindow], first_probabilities: np.ndarray) -> list[str]:
+    """Return each window's language: the given one if Whisper knows it, else the likeliest over its whole track."""
     if not whisper.multilingual:
         return ["en"] * len(windows)
-    codes, tracks = whisper.tokenizer.all_language_codes, np.array([window.track for window in windows])
-    votes = opening[:, list(whisper.tokenizer.all_language_tokens)]
-    return [
-        w.language if w.language and w.language in codes else codes[votes[tracks == w.track].sum(0).argmax()]
-        for w in windows
-    ]
+    codes = whisper.tokenizer.all_language_codes
+    probabilities = first_probabilities[:, list(whisper.tokenizer.all_language_tokens)]
+    tracks = np.array([window.track for window in windows])
+    languages = []
+    for window in windows:
+        if window.language is not None and window.language in codes:
+            languages.append(window.language)
+        else:
+            votes = probabilities[tracks == window.track].sum(0)
+            languages.append(codes[votes.argmax()])
+    return languages
 
 
-def _generate(whisper: Whisper, decoder: _Decoder, hidden: Tensor, bytes_left: Tensor) -> tuple[np.ndarray, ...]:
-    """Each row's tokens (then -1), and the states that chose them. ``bytes_left`` is (rows, 2): least and most."""
-    count, device, end = len(hidden), hidden.device, whisper.tokenizer.eot
-    written = torch.full((count, _PERIODS + MOST_TOKENS), -1, device=device)  # with a margin to look back into
+def _generate(whisper: Whisper, decoder: _Decoder, hidden: Tensor, bytes_left: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Write the likeliest token until every window has ended.
+
+    ``bytes_left`` is (windows, 2): the least and the most text for each. Returns the tokens (windows, MOST_TOKENS),
+    padded with ``_NO_TOKEN``, and the hidden states that chose them, (windows, steps, width).
+    """
+    count = len(hidden)
+    device = hidden.device
+    end_token = whisper.tokenizer.eot
+    # Tokens start after a margin, so that the search for loops can look back from the first.
+    written = torch.full((count, _LONGEST_PERIOD + MOST_TOKENS), _NO_TOKEN, device=device)
     states = hidden.new_empty((count, MOST_TOKENS, hidden.shape[1]))
-    rows, live = torch.arange(count, device=device), torch.ones(count, dtype=torch.bool, device=device)
-    repeats = torch.zeros((count, _PERIODS), dtype=torch.long, device=device)  # by period, the longest first
-    too_many = (2 * torch.arange(_PERIODS, 0, -1, device=device)).clamp(min=_LOOP_SPAN)
+    windows = torch.arange(count, device=device)  # the window in each of the decoder's rows
+    is_active = torch.ones(count, dtype=torch.bool, device=device)
+    # For each period, the longest first: how many tokens in a row have equalled the token one period before.
+    repeats = torch.zeros((count, _LONGEST_PERIOD), dtype=torch.long, device=device)
+    repeat_limits = (2 * torch.arange(_LONGEST_PERIOD, 0, -1, device=device)).clamp(min=_SHORTEST_LOOP)
     for position in range(MOST_TOKENS):
-        logits = whisper.logits(hidden).add_(whisper.banned[min(position, 1)])
-        logits[:, end].masked_fill_(bytes_left[:, 0] > 0, -torch.inf)
-        tokens = _best(logits)
-        written[rows, _PERIODS + position], states[rows, position] = torch.where(live, tokens, -1), hidden
-        repeats = (repeats + 1) * (written[rows, position : position + _PERIODS] == tokens[:, None])
+        logits = whisper.logits(hidden).add_(whisper.token_mask if position else whisper.first_token_mask)
+        logits[:, end_token].masked_fill_(bytes_left[:, 0] > 0, -torch.inf)
+        tokens = _argmax(logits)
+        written[windows, _LONGEST_PERIOD + position] = torch.where(is_active, tokens, _NO_TOKEN)
+        states[windows, position] = hidden
+
+        recent_tokens = written[windows, position : position + _LONGEST_PERIOD]
+        repeats = (repeats + 1) * (recent_tokens == tokens[:, None])
         bytes_left = bytes_left - whisper.token_bytes[tokens, None]
-        live = live & (tokens != end) & (bytes_left[:, 1] > 0) & (repeats < too_many).all(1)
-        if (device.type == "cpu" or position % _CHECK_EVERY == 0) and not live.all():
-            if not live.any():
+        is_active = is_active & (tokens != end_token) & (bytes_left[:, 1] > 0) & (repeats < repeat_limits).all(1)
+
+        is_time_to_check = device.type == "cpu" or position % _CHECK_EVERY == 0
+        if is_time_to_check and not is_active.all():
+            if not is_active.any():
                 break
-            kept = decoder.drop(live)
-            tokens, rows, live, repeats, bytes_left = (part[kept] for part in (tokens, rows, live, repeats, bytes_left))
+            kept = decoder.keep_rows(is_active)
+            by_row = tokens, windows, is_active, repeats, bytes_left
+            tokens, windows, is_active, repeats, bytes_left = (tensor[kept] for tensor in by_row)
         hidden = decoder.step(tokens)
-    results = written[:, _PERIODS:], states[:, : position + 1].half()
-    return tuple(result.cpu().numpy() for result in results)
+    return written[:, _LONGEST_PERIOD:].cpu().numpy(), states[:, : position + 1].half().cpu().numpy()
 
 
-def _best(logits: Tensor) -> Tensor:
-    """On a CPU, NumPy's argmax is eight times as fast as torch's."""
+def _argmax(logits: Tensor) -> Tensor:
+    """Return each row's likeliest token. On a CPU, NumPy's argmax is eight times as fast as torch's."""
     return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)

@@ -1,4 +1,4 @@
-"""Finding and reading Whisper's weights: a Hugging Face name, a folder, or an openai-whisper ``.pt`` file."""
+"""Reads Whisper's weights from a Hugging Face folder or from an openai-whisper ``.pt`` file."""
 
 import json
 import pickle
@@ -37,7 +37,7 @@ RENAMES = (
 
 
 def read_whisper(path: Path) -> tuple[ModelDimensions, torch.nn.ModuleDict]:
-    """The dimensions, and the encoder and decoder in openai-whisper's classes, of a folder or file."""
+    """Read a folder or file. Returns its dimensions, and its encoder and decoder in openai-whisper's classes."""
     try:
         dims, weights = _read_folder(path) if path.is_dir() else _read_checkpoint(path)
         with torch.device("meta"):  # skips a random initialisation that takes longer than the reading
@@ -45,7 +45,7 @@ def read_whisper(path: Path) -> tuple[ModelDimensions, torch.nn.ModuleDict]:
                 dims.n_mels, dims.n_audio_ctx, dims.n_audio_state, dims.n_audio_head, dims.n_audio_layer
             )
             decoder = TextDecoder(dims.n_vocab, dims.n_text_ctx, dims.n_text_state, dims.n_text_head, dims.n_text_layer)
-        del decoder.mask
+        del decoder.mask  # it is not among the saved weights, and our forward pass does not use it
         network = torch.nn.ModuleDict({"encoder": encoder, "decoder": decoder})
         network.load_state_dict({name: weights[name] for name in network.state_dict()}, assign=True)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, EOFError, SafetensorError) as error:
@@ -76,18 +76,29 @@ def _read_folder(folder: Path) -> tuple[ModelDimensions, dict[str, torch.Tensor]
     )
     weights = {}
     for file in weight_files(folder):
-        safe = file.suffix == ".safetensors"
-        for name, weight in (load_file(file) if safe else torch.load(file, "cpu", weights_only=True)).items():
-            for old, new in RENAMES:
-                name = re.sub(old, new, name)
-            weights[name] = weight
+        for name, weight in _read_weights(file).items():
+            weights[_openai_name(name)] = weight
     return dims, weights
 
 
+def _read_weights(file: Path) -> dict[str, torch.Tensor]:
+    if file.suffix == ".safetensors":
+        return load_file(file)
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _openai_name(name: str) -> str:
+    """Translate a weight's name from Hugging Face's to openai-whisper's."""
+    for pattern, replacement in RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
 def fingerprint(path: Path) -> str:
-    """A hash of the encoder's matrices in half precision, which is how OpenAI published them."""
+    """Hash the encoder's matrices in float16, which is how OpenAI published them."""
+    _, network = read_whisper(path)
     hasher = xxhash.xxh3_64()
-    for weight in read_whisper(path)[1]["encoder"].parameters():
+    for weight in network["encoder"].parameters():
         if weight.ndim > 1:
             hasher.update(weight.half().numpy().tobytes())
     return hasher.hexdigest()
