@@ -165,9 +165,9 @@ def test_a_digest_covers_the_tokenizer_and_only_one_copy_of_the_weights(tmp_path
 def test_lightgbm_keeps_to_one_thread_on_macos(monkeypatch):
     import ctypes
 
-    library, threads = lambdamart._lightgbm().basic._LIB, ctypes.c_int()
+    library, threads = lambdamart._import_lightgbm().basic._LIB, ctypes.c_int()
     monkeypatch.setattr(sys, "platform", "darwin")
-    lambdamart._lightgbm()
+    lambdamart._import_lightgbm()
     library.LGBM_GetMaxThreads(ctypes.byref(threads))
     library.LGBM_SetMaxThreads(-1)
     assert threads.value == 1

@@ -57,12 +57,12 @@ def mel_of(windows):
 
 def written_by(model, windows, language=None, hop=None):
     states = [model.encode([window], hop)[0][0] for window in windows]
-    return transcribe(model, [EncodedWindow(own, 2000, 0, language) for own in states])
+    return transcribe(model, [EncodedWindow(window_states, 2000, 0, language) for window_states in states])
 
 
 def test_text_equals_openai_whisper(checkpoint, windows):
-    ours = Whisper(checkpoint, torch.device("cpu"), torch.float32)
-    written = written_by(ours, windows)
+    model = Whisper(checkpoint, torch.device("cpu"), torch.float32)
+    written = written_by(model, windows)
     options = openai_whisper.DecodingOptions(language="en", without_timestamps=True, fp16=False, sample_len=60)
     expected = openai_whisper.load_model(str(checkpoint), "cpu").decode(mel_of(windows), options)
     assert {window.language for window in written} == {"en"}
@@ -71,37 +71,37 @@ def test_text_equals_openai_whisper(checkpoint, windows):
 
 
 def test_states_equal_transformers(windows, monkeypatch):
-    ours = Whisper(locate(TINY), torch.device("cpu"), torch.float32)
+    model = Whisper(locate(TINY), torch.device("cpu"), torch.float32)
     fed, step = [], _Decoder.step
     monkeypatch.setattr(_Decoder, "step", lambda decoder, tokens: fed.append(tokens) or step(decoder, tokens))
-    (window,) = written_by(ours, windows[:1], "en")
+    (window,) = written_by(model, windows[:1], "en")
     with torch.no_grad():
         network = WhisperForConditionalGeneration.from_pretrained(TINY).model
-        theirs = network(mel_of(windows[:1]), decoder_input_ids=torch.stack(fed, 1))
-    torch.testing.assert_close(ours.encode(windows[:1])[0], theirs.encoder_last_hidden_state, atol=5e-3, rtol=1e-2)
-    np.testing.assert_allclose(window.states, theirs.last_hidden_state[0, 3:], atol=0.1, rtol=0.01)
+        reference = network(mel_of(windows[:1]), decoder_input_ids=torch.stack(fed, 1))
+    torch.testing.assert_close(model.encode(windows[:1])[0], reference.encoder_last_hidden_state, atol=5e-3, rtol=1e-2)
+    np.testing.assert_allclose(window.states, reference.last_hidden_state[0, 3:], atol=0.1, rtol=0.01)
 
 
 def test_a_batch_of_unequal_windows_writes_what_each_would_alone(windows):
-    ours, unequal = (
+    model, unequal = (
         Whisper(locate(TINY), torch.device("cpu"), torch.float32),
         [w[: (5 + 9 * n) * 16000] for n, w in enumerate(windows)],
     )
-    alone = [written_by(ours, [window], "en", 200)[0].text for window in unequal]
-    assert [window.text for window in written_by(ours, unequal, "en", 200)] == alone
+    alone = [written_by(model, [window], "en", 200)[0].text for window in unequal]
+    assert [window.text for window in written_by(model, unequal, "en", 200)] == alone
     assert len(set(map(len, alone))) == 3
 
 
 def test_decoding_keeps_within_its_bounds_and_stops_at_a_loop(monkeypatch):
-    ours = Whisper(locate(TINY), torch.device("cpu"))
-    states = ours.encode([spoken(SENTENCE)], 200)[0][0]
-    short, whole = transcribe(ours, [EncodedWindow(states, 20, 0, "en"), EncodedWindow(states, 2000, 1, "en")])
+    model = Whisper(locate(TINY), torch.device("cpu"))
+    states = model.encode([spoken(SENTENCE)], 200)[0][0]
+    short, whole = transcribe(model, [EncodedWindow(states, 20, 0, "en"), EncodedWindow(states, 2000, 1, "en")])
     assert 19 <= len(short.text) < 35 < len(whole.text)
-    (longer,) = transcribe(ours, [EncodedWindow(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
+    (longer,) = transcribe(model, [EncodedWindow(states, 2000, 0, "en", least_bytes=len(whole.text) + 10)])
     assert longer.text.startswith(whole.text) and len(longer.text) > len(whole.text)
-    stuck = itertools.cycle(ours.tokenizer.encode(" round and round we go"))
+    stuck = itertools.cycle(model.tokenizer.encode(" round and round we go"))
     monkeypatch.setattr(decoding, "_argmax", lambda logits: torch.tensor([next(stuck)]))
-    assert len(transcribe(ours, [EncodedWindow(states, 2000, 0, "en")])[0].states) == 5 + 24
+    assert len(transcribe(model, [EncodedWindow(states, 2000, 0, "en")])[0].states) == 5 + 24
 
 
 @pytest.mark.parametrize("packer", [None, Int8Linear, HalfLinear])
@@ -171,9 +171,9 @@ def test_talk_is_no_evidence():
 
 def test_any_whispers_states_are_whitened(songs):
     table = coverfuse.score(songs, modalities="lyrics", whisper=TINY).dropna(subset="lyrics.whisper")
-    covers, strangers = (table.loc[table["cover"] == kind, "lyrics.whisper"].median() for kind in (True, False))
-    assert covers > strangers + 0.15
-    assert strangers < 0.5
+    covers, non_covers = (table.loc[table["cover"] == kind, "lyrics.whisper"].median() for kind in (True, False))
+    assert covers > non_covers + 0.15
+    assert non_covers < 0.5
 
 
 @pytest.mark.parametrize("seed", range(5))
