@@ -8,7 +8,6 @@ import pytest
 import soundfile
 
 import coverfuse
-from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Cosine
 from coverfuse.runtime import workers
 from coverfuse.runtime.store import Store
@@ -101,14 +100,14 @@ def test_only_networks_ask_for_a_gpu_and_share_it(cluster, songs, tmp_path, monk
     played = np.tile(soundfile.read(songs / "work2/take1.flac")[0], 2), 16000
     assert coverfuse.scan(tmp_path / "index", queries=played, **options)["candidate"].tolist() == ["work2/take0"]
 
-    # Half of a GPU of 8 GB holds two processes that each have 1.2 GB of weights.
+    # At a hundredth of the real sizes: half of a GPU of 8 GB holds two processes that each have 1.2 GB of weights.
     class LargeProbe(Probe):
         def models(self, collection):
             return {"network": collection.find_model(tmp_path / "large.pt")}
 
-    (tmp_path / "large.pt").write_bytes(b"weights")
-    monkeypatch.setattr(Model, "weight_bytes", lambda model: 1_200_000_000)
-    monkeypatch.setattr(workers, "_gpu_memory", lambda: 8_000_000_000)
+    (tmp_path / "large.pt").write_bytes(bytes(12_000_000))
+    monkeypatch.setattr(workers, "_GPU_TASK_OVERHEAD", 5_000_000)
+    monkeypatch.setattr(workers, "_gpu_memory", lambda: 80_000_000)
     coverfuse.extract(songs / "work1", modalities=LargeProbe(), **options)
     assert Probe.seen == {"plain": [0, 0], "net": [1 / 2, 1]}
 
