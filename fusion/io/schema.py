@@ -7,7 +7,13 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class TrackColumn:
-    """``content`` is what a modality may work from. ``longest`` limits text, in characters."""
+    """A column of the tracks table.
+
+    Attributes:
+        aliases: Other names under which a user's table may have it.
+        content: Whether it is part of what modalities compare, unlike an id or a label.
+        longest: The limit on its text, in characters.
+    """
 
     name: str
     kind: Literal["text", "file", "number", "flag"] = "text"
@@ -27,6 +33,8 @@ TRACK_COLUMNS = (
     TrackColumn("role"),
     TrackColumn("audio", "file", aliases=("path", "file", "audio_path"), content=True),
     TrackColumn("audio_rate", "number"),
+    TrackColumn("audio_start", "number", content=True),
+    TrackColumn("audio_end", "number", content=True),
     TrackColumn("chroma", "file", content=True),
     TrackColumn("chroma_rate", "number"),
     TrackColumn("lyrics", content=True, longest=100_000),
@@ -74,7 +82,7 @@ SHARE = "share"  # in a run, a modality's share of the score
 
 
 def digest_column(column: str) -> str:
-    """Where an index keeps the hash of a track's file, which outlasts the file."""
+    """Name the column in which an index keeps the hash of a track's file, which outlasts the file."""
     return f"@{column}"
 
 
@@ -83,7 +91,7 @@ def feature_column(modality: str, feature: str) -> str:
 
 
 def derived_column(owner: str, kind: str) -> str:
-    """The column of this kind that belongs to a feature's column or to a modality."""
+    """Name the column of this kind that belongs to a feature's column or to a modality."""
     return f"{owner}@{kind}"
 
 
@@ -92,7 +100,7 @@ def summary_column(modality: str) -> str:
 
 
 def kind_of(column: str) -> str:
-    """What a derived column is; empty for any other."""
+    """Return what follows the ``@`` of a derived column; nothing for any other column."""
     return column.partition("@")[2]
 
 
@@ -105,7 +113,7 @@ def is_feature(column: str) -> bool:
 
 
 def split_column(column: str) -> tuple[str, str]:
-    """A column's modality and its feature, which is empty if it has none."""
+    """Return a column's modality and its feature, which is empty if it has none."""
     modality, _, feature = column.partition("@")[0].partition(".")
     return modality, feature
 
@@ -115,7 +123,7 @@ def modality_of(column: str) -> str:
 
 
 def joint_owner(*modalities: str) -> str:
-    """The owner of a column that needs several modalities."""
+    """Name the owner of a column that needs several modalities, such as ``audio+phonemes``."""
     return "+".join(modalities)
 
 
@@ -124,7 +132,7 @@ def owners_of(column: str) -> list[str]:
 
 
 def features_of(columns: Iterable[str], modality: str | None = None) -> list[str]:
-    """The feature columns of a table, or those of one modality."""
+    """Return the feature columns of a table, or those of one modality."""
     return [column for column in columns if is_feature(column) and modality in (None, modality_of(column))]
 
 
