@@ -8,11 +8,11 @@ from conftest import make_chroma
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coverfuse.answers.joint_alignment import Timeline, joint_scores
 from coverfuse.features.alignment import CEILING, align
 from coverfuse.features.audio import qmax
 from coverfuse.features.audio.qmax import unit_frames
 from coverfuse.features.base import Feature
-from coverfuse.features.joint_alignment import Timeline, joint_scores
 from coverfuse.features.scorers import MaxMean, unit_rows
 from coverfuse.models.training.metric_learning import max_mean
 
@@ -92,7 +92,7 @@ def timeline(chroma, phones, shift=0):
     """With a phone every 0.4 s, and the chroma itself standing in for the encoder's embeddings."""
     chroma = np.roll(chroma, shift, 1).astype(np.float32)
     local = 400 * unit_rows(chroma - chroma.mean(1, keepdims=True))[::4, :, None] * np.full(16, 0.25)
-    return Timeline.of(chroma, local.astype(np.int8), phones, 0.4 * np.arange(len(phones)))
+    return Timeline.of(chroma, local.astype(np.int8), phones, 0.4 * np.arange(len(phones)), len(chroma) / 2.153)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -240,7 +240,6 @@ def test_git_on_windows_leaves_the_bundled_models_as_they_are():
     assert written.endswith(b"}\n")
 
 
-@pytest.mark.xfail(strict=True, reason="the command line prints in the locale's encoding")
 def test_output_that_is_redirected_on_windows_keeps_every_script(tmp_path):
     """There, Python writes to a pipe or a file in the locale's code page."""
     table = pd.DataFrame({"id": ["歌", "ගී"], "phonemes": "r o r o j o r b o t"})

@@ -1,6 +1,7 @@
 """The command line: each command is a thin call of the Python function of the same name."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -26,6 +27,9 @@ class _PlainFormatter(logging.Formatter):
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    for stream in (sys.stdout, sys.stderr):  # Windows would write to a file or a pipe in its narrow code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
     log.addHandler(handler)
