@@ -197,7 +197,7 @@ def test_approximate_search_finds_what_exact_search_does_as_the_index_changes(tm
         for modality in ("audio", "phonemes"):
             run = coverfuse.rank(tmp_path, modalities=modality, top=5)
             assert len(run) == 5 * len(live)
-            assert coverfuse.evaluate(run, live)["map"][0] > 0.95
+            assert coverfuse.evaluate(run, live)["map"][0] > 0.99
     assert held == [66, 66, 120, 117, 90]
 
 
