@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from coverfuse.ranking.ranker import Ranker
     from coverfuse.runtime.config import Config
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Catalogue",
     "Collection",
