@@ -16,8 +16,8 @@ import typer
 from coverfuse.eval.metrics import reliability
 from coverfuse.io.schema import modalities_of
 from coverfuse.ranking.evidence import untrained_scores
-from coverfuse.recipes.default_ranker import score_conditions
 from coverfuse.recipes.hard_conditions import conditions
+from coverfuse.recipes.scoring import score_conditions
 from coverfuse.retrieval.rankers import default_ranker
 
 

@@ -114,7 +114,7 @@ def varied_segment(scorers, first, size, generator):
     import pyarrow as pa
 
     from coverfuse.features.bags import Postings
-    from coverfuse.features.scorers import as_bytes
+    from coverfuse.features.scorers import quantise
     from coverfuse.io.segments import SERIAL, Segment
 
     arrays = {SERIAL: first + np.arange(size)}
@@ -125,7 +125,7 @@ def varied_segment(scorers, first, size, generator):
         elif hasattr(scorer, "vectors"):
             others = np.roll(scorer.vectors[theirs], generator.integers(12) * scorer.vectors.shape[1] // 12, 1)
             searched = {
-                "vectors": as_bytes(scorer.vectors[ours] + generator.uniform(0.5, 1.5, (size, 1)).astype("f") * others)
+                "vectors": quantise(scorer.vectors[ours] + generator.uniform(0.5, 1.5, (size, 1)).astype("f") * others)
             }
         else:
             continue

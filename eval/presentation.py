@@ -60,7 +60,7 @@ class Markup:
     beats_format: str  # a format string for the numbers of the rows that a value beats
 
 
-def check_metrics(names: Sequence[str], k: int = 100) -> list[str]:
+def parse_metrics(names: Sequence[str], k: int = 100) -> list[str]:
     """Parse the metrics that the user chose, and return their standard names, each once.
 
     An item may list several with commas, and "r@100" is short for "recall@100". ``k`` is the depth of recall.

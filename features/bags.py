@@ -121,7 +121,7 @@ class Postings:
         keys_by_tracks = sparse.csr_matrix((self.weights, self.tracks, self.starts), (len(self.keys), size))
         return (queries_by_keys @ keys_by_tracks).toarray()
 
-    def some_cosines(self, keys: np.ndarray, values: np.ndarray, max_postings: int) -> tuple[np.ndarray, np.ndarray]:
+    def partial_cosines(self, keys: np.ndarray, values: np.ndarray, max_postings: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the tracks that share one bag's heaviest terms, and their cosines over just those terms.
 
         Terms are read, the heaviest first, until ``max_postings`` postings have been read.

@@ -42,7 +42,9 @@ class Composition:
         return np.log(np.einsum("pd,pd->p", self.shares[queries], self.shares[candidates]))
 
 
-def judged_by(scorers: list[Scorer], amounts: np.ndarray, composition: Composition | None = None) -> list[Scorer]:
+def with_null_covariates(
+    scorers: list[Scorer], amounts: np.ndarray, composition: Composition | None = None
+) -> list[Scorer]:
     """Give the scorers what their nulls depend on, and return them: ``amounts``, and a ``composition`` as chance."""
     for scorer in scorers:
         scorer.amounts = amounts
@@ -64,11 +66,11 @@ class Dense(Scorer):
         return functools.reduce(np.maximum, (probes @ self.vectors.T for probes in self.probes(queries)))
 
     def search_arrays(self, rows: np.ndarray) -> Arrays:
-        return {"vectors": as_bytes(self.vectors[rows])}
+        return {"vectors": quantise(self.vectors[rows])}
 
     def byte_probes(self, queries: np.ndarray) -> np.ndarray:
         """Return the ``probes``, quantised as an index's vectors are."""
-        return as_bytes(self.probes(queries))
+        return quantise(self.probes(queries))
 
     def search_saved(self, queries: np.ndarray, saved: Arrays, size: int, count: int) -> np.ndarray:
         """Search all the saved vectors exactly, in their quantised form."""
@@ -160,6 +162,6 @@ class MaxMean(Dense):
         return cosines * self.norms[queries] * self.norms[candidates]
 
 
-def as_bytes(vectors: np.ndarray) -> np.ndarray:
+def quantise(vectors: np.ndarray) -> np.ndarray:
     """Quantise each vector to signed bytes, scaled to fill their range, which keeps its direction."""
     return np.round(127 * vectors / np.abs(vectors).max(-1, keepdims=True).clip(1e-9)).astype(np.int8)

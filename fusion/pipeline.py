@@ -208,7 +208,7 @@ class Pipeline:
         rows = own_queries(catalogue)
         causes = unreadable(catalogue, rows)
         refuse_unreadable(causes, len(rows))
-        run = self._run(catalogue, rows, Listing(DEPTH, grouping.WEAKEST))
+        run = self._run(catalogue, rows, Listing(DEPTH, grouping.MIN_PROBABILITY))
         groups = grouping.find_groups(catalogue, run, rows)
         groups.attrs[UNREADABLE] = causes
         return groups
@@ -250,7 +250,7 @@ class Pipeline:
             raise InputError(f"no track has anything to compare by in {', '.join(catalogue.index.basis.modalities)}")
         ranker = self._ranker_for(catalogue)
         manifest = replace(catalogue.index.manifest, features=features_in(catalogue, view))
-        scoring = Scoring(catalogue, view, pairs.rows(), ranker.manifest_.applied_to(manifest) if ranker else {})
+        scoring = Scoring(catalogue, view, pairs.rows(), ranker.manifest_.saved_features(manifest) if ranker else {})
         for batch in pairs.batches(_PAIRS_AT_ONCE):
             yield scoring.table(batch, for_ranker=for_ranker, with_parts=with_parts)
 

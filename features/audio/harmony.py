@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from coverfuse.features.audio import FRAME_RATE
-from coverfuse.features.audio.matching import LIKE, LOCAL_STRIDE, in_best_key
+from coverfuse.features.audio.matching import LOCAL_STRIDE, MATCH_COSINE, in_best_key
 from coverfuse.features.scorers import unit_rows
 
 _HELD_CHORD_FRAMES = 9  # the chroma's mean over this many frames is taken for the held chord
@@ -36,7 +36,7 @@ class Harmony:
     def gains(self, candidate: "Harmony") -> np.ndarray:
         """Return the gain of matching each of these moments (rows) with each of the candidate's, in the best key."""
         shift, cosines = in_best_key(self.local, candidate.local)
-        gains = (cosines - LIKE)[:, candidate.frames][self.frames] * (_EMBEDDING_GAIN * self.seconds[:, None])
+        gains = (cosines - MATCH_COSINE)[:, candidate.frames][self.frames] * (_EMBEDDING_GAIN * self.seconds[:, None])
         gains += np.roll(_PASSING_NOTE_GAIN * self.passing_notes, shift, 1) @ candidate.passing_notes.T
         return gains
 

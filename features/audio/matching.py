@@ -21,10 +21,10 @@ from coverfuse.models import cores
 from coverfuse.models.byte_products import byte_products, has_fast_bytes
 
 LOCAL_STRIDE = 4  # chroma frames to one local embedding
-LIKE = 0.15  # the cosine above which two local embeddings add to a path
+MATCH_COSINE = 0.15  # the cosine above which two local embeddings add to a path
 _GAIN_SCALE = 64  # alignment runs on integers, in which a cosine of 1 is this much
 _GAP = 2  # the cost of a skip, on that scale
-_PASSAGE_COSINE = 0.2  # in place of ``LIKE``, where the edges of a passage are sought
+_PASSAGE_COSINE = 0.2  # in place of ``MATCH_COSINE``, where the edges of a passage are sought
 _PASSAGE_GAP = 16  # in place of ``_GAP``, likewise
 _CHANCE_SCORE_FACTOR = 25  # times the log of the number of places to start: about the best passage of non-covers
 _LOCAL_NORM = 400  # the length of a local embedding, which is stored as bytes
@@ -295,5 +295,5 @@ def _gains(cosines: np.ndarray) -> np.ndarray:
     gains = np.empty(cosines.shape, np.int16)
     flat_cosines, flat_gains = cosines.ravel(), gains.ravel()
     for cell in range(len(flat_cosines)):
-        flat_gains[cell] = np.int16(np.int32((flat_cosines[cell] - float32(LIKE)) * float32(_GAIN_SCALE)))
+        flat_gains[cell] = np.int16(np.int32((flat_cosines[cell] - float32(MATCH_COSINE)) * float32(_GAIN_SCALE)))
     return gains

@@ -71,12 +71,12 @@ class Audio(Modality):
         if not presence(collection.array("chroma")).any():
             return []
         from coverfuse.features.audio.matching import ChromaAlignment, LearnedMatch
-        from coverfuse.features.scorers import MaxMean, judged_by
+        from coverfuse.features.scorers import MaxMean, with_null_covariates
 
         chroma = collection.array("chroma")
         learned = LearnedMatch(LEARNED, collection.array("whole"), collection.array("local"), chroma)
         aligned = ChromaAlignment(ALIGNED, chroma, learned.whole)
-        return [*judged_by([learned, aligned], lengths(chroma)), MaxMean(XCOVER, collection.array("xcover"))]
+        return [*with_null_covariates([learned, aligned], lengths(chroma)), MaxMean(XCOVER, collection.array("xcover"))]
 
 
 def chroma_requests(collection: Collection) -> list[Request]:

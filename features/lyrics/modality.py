@@ -13,7 +13,7 @@ from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.romanising import SKELETON_BASE, consonant_ngrams, skeleton
 from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_states
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, judged_by
+from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, with_null_covariates
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.features.speech.requests import may_have_singing, speech_models
 from coverfuse.features.text.cleaning import clean_lyrics, clean_transcript, words_of
@@ -87,9 +87,9 @@ class Lyrics(Modality):
         on_words = [*word_scorers(collection.arrays), Cosine(SBERT, whitened_meanings(meanings))]
         romanised = TfIdf(ROMANISED, collection.array("runs"))
         scorers = [
-            *judged_by(on_words, consonant_counts),
-            *judged_by([romanised], consonant_counts, Composition(skeletons, SKELETON_BASE)),
-            *judged_by([MaxMean(WHISPER, windows)], lengths(windows)),
+            *with_null_covariates(on_words, consonant_counts),
+            *with_null_covariates([romanised], consonant_counts, Composition(skeletons, SKELETON_BASE)),
+            *with_null_covariates([MaxMean(WHISPER, windows)], lengths(windows)),
         ]
         head_folder = collection.settings.models.get("lyrics")
         if head_folder and on_words[0].present.any():

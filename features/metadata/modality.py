@@ -18,7 +18,7 @@ from coverfuse.features.metadata.name_match import NameMatch, represent_parts
 from coverfuse.features.metadata.performers import settle_performers
 from coverfuse.features.metadata.titles import Part, fold, is_placeholder, parts_of, performer_names
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Cosine, Strings, TfIdf, judged_by
+from coverfuse.features.scorers import Cosine, Strings, TfIdf, with_null_covariates
 from coverfuse.features.sentences import sentence_vectors
 from coverfuse.models.hub import SENTENCE_MODEL
 
@@ -80,7 +80,7 @@ class Metadata(Modality):
             TfIdf(TFIDF, tracks["bag"]),
         ]
         meaning = Cosine(TUNED_SBERT if "titles" in tuned else SBERT, tracks["meaning"])
-        judged_by(scorers if "titles" in tuned else [*scorers, meaning], lengths(tracks["name"]))
+        with_null_covariates(scorers if "titles" in tuned else [*scorers, meaning], lengths(tracks["name"]))
         scorers.append(meaning)
         if "pairs" in tuned:
             model = collection.find_model(tuned["pairs"])

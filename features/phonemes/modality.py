@@ -11,7 +11,7 @@ from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
 from coverfuse.features.lyrics.modality import lyrics_of
 from coverfuse.features.resources import Model
-from coverfuse.features.scorers import Composition, Strings, TfIdf, judged_by
+from coverfuse.features.scorers import Composition, Strings, TfIdf, with_null_covariates
 from coverfuse.features.speech.requests import may_have_singing, speech_models
 from coverfuse.features.text.inventory import PHONES, SURPRISALS, from_ipa, from_numbers, to_ipa, to_numbers
 
@@ -81,8 +81,8 @@ class Phonemes(Modality):
         local = LocalAlignment(LOCAL, numbers, collection.array("times"))
         phone_counts = lengths(numbers)
         return [
-            *judged_by([levenshtein, ngrams], phone_counts, Composition(numbers, len(PHONES))),
-            *judged_by([local], phone_counts),
+            *with_null_covariates([levenshtein, ngrams], phone_counts, Composition(numbers, len(PHONES))),
+            *with_null_covariates([local], phone_counts),
         ]
 
     def as_text(self, collection: Collection) -> list[str]:

@@ -13,7 +13,7 @@ from coverfuse.io.schema import SIDES
 from coverfuse.retrieval.cutting import durations
 
 COLUMNS = ["id", "group", "probability", "duplicate_of"]
-WEAKEST = 0.01  # a less probable pair counts 0
+MIN_PROBABILITY = 0.01  # a less probable pair counts 0
 _JOIN_PROBABILITY = 0.45  # the mean probability from which a single track joins a group
 # The mean probability from which two groups of several tracks merge. It is higher, because a shared line or riff links
 # all versions of one song to all versions of another, which is no more evidence than one such link.

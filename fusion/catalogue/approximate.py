@@ -58,7 +58,7 @@ class Approximate:
                 yield np.atleast_2d(matches.keys)[filled].astype(int), 1 - np.atleast_2d(matches.distances)[filled]
         elif f"{feature}@keys" in self.arrays:
             for bag in scorer.bags[queries]:  # type: ignore[attr-defined]
-                yield self._postings(feature).some_cosines(bag.indices, bag.data, _MOST_POSTINGS)
+                yield self._postings(feature).partial_cosines(bag.indices, bag.data, _MOST_POSTINGS)
 
     def refreshed(self, segments: Segments, jobs: int) -> "Approximate":
         """Return search structures for these segments: itself, unless it lacks many tracks or has many dead ones."""

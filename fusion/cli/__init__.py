@@ -34,7 +34,7 @@ def main() -> None:
     handler.setFormatter(_PlainFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    invocation.words = ["coverfuse", *sys.argv[1:]]
+    invocation.command_line = ["coverfuse", *sys.argv[1:]]
     skipped = []
 
     def show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:

@@ -51,9 +51,9 @@ def show_table(table: "pd.DataFrame") -> None:
 
 
 def show_results(results: "pd.DataFrame", arguments: Arguments) -> None:
-    from coverfuse.eval.presentation import check_metrics, notes, readable
+    from coverfuse.eval.presentation import notes, parse_metrics, readable
 
-    metrics = check_metrics(arguments.get("metrics") or (), arguments.get("k", 100))
+    metrics = parse_metrics(arguments.get("metrics") or (), arguments.get("k", 100))
     if "query" in results:
         show_table(results.filter(["name", "query", *metrics]) if metrics else results)
         return

@@ -6,7 +6,7 @@ import pandas as pd
 
 from coverfuse.data.inputs import read_inputs
 from coverfuse.errors import InputError
-from coverfuse.eval.presentation import check_metrics
+from coverfuse.eval.presentation import parse_metrics
 from coverfuse.experiments import report
 from coverfuse.experiments.ablation import run_ablation
 from coverfuse.experiments.findings import check_slice_columns
@@ -87,7 +87,7 @@ def ablate(
     arguments = dict(locals())
     outputs = as_list(output)
     config = config_from(arguments)
-    chosen_metrics = check_metrics(as_list(metrics))
+    chosen_metrics = parse_metrics(as_list(metrics))
     for path in outputs:
         writing.check_output(path, report.ENDINGS, arguments)
     if folds < 2:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from coverfuse.data.direction import Stated
+from coverfuse.data.direction import StatedSigns
 from coverfuse.errors import InputError
-from coverfuse.eval.presentation import check_metrics
+from coverfuse.eval.presentation import parse_metrics
 from coverfuse.experiments import report
 from coverfuse.experiments.evaluation import read_evaluation
 from coverfuse.experiments.findings import Findings, check_slice_columns
@@ -72,7 +72,7 @@ def evaluate(
     """
     arguments = dict(locals())
     outputs = as_list(output)
-    chosen_metrics = check_metrics(as_list(metrics), k)
+    chosen_metrics = parse_metrics(as_list(metrics), k)
     for path in outputs:
         writing.check_output(path, report.ENDINGS, arguments)
     if threshold is None and _THRESHOLD_METRICS.intersection(chosen_metrics):
@@ -91,7 +91,7 @@ def evaluate(
     query_mask, left_out = evaluation.select_queries(include_seen=include_seen)
 
     protocol = Protocol(evaluation.labels, query_mask, k, threshold, own_queries, report.needs_details(outputs))
-    directions = Stated(as_list(distance), as_list(similarity))
+    directions = StatedSigns(as_list(distance), as_list(similarity))
     systems = evaluation.measure(protocol, directions, as_list(compare_by))
     findings = Findings(systems, evaluation.tracks, evaluation.labels, left_out, slice_columns, chosen_metrics, seed)
 

@@ -69,14 +69,14 @@ def rerank(
     pipeline = Pipeline(config, ranker)
     inputs = read_inputs(config, tracks, queries=queries, candidates=candidates)
     run = pipeline.rank(pipeline.extract(inputs, depth=depth), top=top, explain=explain)
-    run = _with_labels(run, inputs) if inputs.judged else run
+    run = _with_labels(run, inputs) if inputs.labelled_lists else run
     writing.write(run, output, writing.RUNS)
     return run
 
 
 def _with_labels(run: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
     """Add the lists' labels and works to the run. A pair that is listed twice gets its highest label."""
-    labels = pd.concat(pairs.cells.filter([*SIDES, "label", "work"]) for pairs in inputs.judged)
+    labels = pd.concat(pairs.cells.filter([*SIDES, "label", "work"]) for pairs in inputs.labelled_lists)
     labels = labels.assign(**{side: inputs.tracks["id"].array.take(labels[side].to_numpy()) for side in SIDES})
     highest = labels.sort_values("label", ascending=False).drop_duplicates(list(SIDES))
     labelled = run.merge(highest, how="left", on=list(SIDES))

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stated:
+class StatedSigns:
     """The names of systems, features or columns that the user gave to ``--distance`` and ``--similarity``."""
 
     distance: Collection[str]
@@ -71,7 +71,7 @@ def orient_systems(
 
     ``ranker_signs`` are the signs, by column, that a ranker was trained with.
     """
-    stated = Stated(config.distance, config.similarity)
+    stated = StatedSigns(config.distance, config.similarity)
     known_names = []
     for system in systems:
         known_names += [system.name, *system.signs_by_column(), *system.hints.values()]

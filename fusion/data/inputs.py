@@ -9,7 +9,7 @@ import pandas as pd
 
 from coverfuse.data import outside
 from coverfuse.data.identity import blind_order, find_rows, with_rows
-from coverfuse.data.labels import Labels, is_graded, labels_from_column, labels_from_works, say_if_folders_are_works
+from coverfuse.data.labels import Labels, is_graded, labels_from_column, labels_from_works, warn_if_folders_are_works
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import read_tracks
 from coverfuse.data.systems import DenseSystem, Lists, System
@@ -32,7 +32,7 @@ class Inputs:
     systems: list[System]  # other systems' scores
     pairs: Pairs | None  # the pairs to score, if they were listed
     proposers: list[DenseSystem]  # or else the matrices or embeddings that were given as candidates
-    judged: list[PairTable]  # the lists that have a label column, with rows in place of ids
+    labelled_lists: list[PairTable]  # the lists that have a label column, with rows in place of ids
     labels: Labels | None
     index: Path | None  # the index's folder, if all the tracks come from one
 
@@ -86,7 +86,7 @@ def read_inputs(
     elif tracks is not None:
         labels = labels_from_works(table)
         if needs_labels:
-            say_if_folders_are_works(tracks, table)
+            warn_if_folders_are_works(tracks, table)
 
     index = as_path(tracks) if is_index(tracks) and queries is None else None
     return Inputs(table, systems, pairs, proposers, labelled_lists, labels, index)

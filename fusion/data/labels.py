@@ -98,7 +98,7 @@ def labels_from_column(lists: Sequence[PairTable], tracks: pd.DataFrame, relevan
     return Labels(works, cover_counts, size=0, cover_keys=pd.Index(cover_pairs.keys()), gains=gains)
 
 
-def say_if_folders_are_works(source: object, tracks: pd.DataFrame) -> None:
+def warn_if_folders_are_works(source: object, tracks: pd.DataFrame) -> None:
     """Warn if the works were taken from the names of subfolders, which may as well be genres or albums."""
     folder = as_path(source)
     if not folder or not folder.is_dir() or "work" not in tracks or (folder / "tracks.csv").exists():

@@ -85,7 +85,7 @@ class Manifest:
         has_same_models = all(self.models[role].is_same(current.models[role]) for role in roles)
         return has_same_models and self.versions.get(modality) == current.versions.get(modality)
 
-    def applied_to(self, current: "Manifest") -> dict[str, Feature]:
+    def saved_features(self, current: "Manifest") -> dict[str, Feature]:
         """Return the ``current`` features by column, with the settings that were saved here.
 
         A feature of an unchanged modality is just as it was saved, and one of a changed modality keeps only its saved

@@ -123,7 +123,7 @@ def seen_by_scores(table: pd.DataFrame, ids: pd.Series, record: Record) -> np.nd
     return pairs[is_seen].rows()
 
 
-def unseen_only(covers: np.ndarray, seen: np.ndarray, source: str) -> tuple[np.ndarray, int]:
+def exclude_seen_queries(covers: np.ndarray, seen: np.ndarray, source: str) -> tuple[np.ndarray, int]:
     """Set the count of ``covers`` to 0 for each query that was ``seen`` in training, so that it is not measured.
 
     Return the new counts, and the number of queries that this leaves out. Raise an error if it leaves out all.

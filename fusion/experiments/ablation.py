@@ -13,7 +13,7 @@ from coverfuse.experiments.study import PLAIN, Study
 from coverfuse.io.schema import features_of
 from coverfuse.models.lambdamart import TreeSettings
 from coverfuse.ranking.calibration import Calibration, probabilities
-from coverfuse.ranking.learning import cross_validate_all, learn, learn_plain
+from coverfuse.ranking.learning import cross_validate_all, learn, learn_on_raw_scores
 
 _MAX_MODALITIES_FOR_ALL_SUBSETS = 6  # with more, each modality is only tried alone and left out
 _CALIBRATION_FOLDS = 5
@@ -110,7 +110,7 @@ def _subset_name(subset: Subset, modalities: Sequence[str]) -> str:
 def _cross_validate_rankers(study: Study, subsets: Mapping[str, Subset], folds: int) -> dict[str, np.ndarray]:
     """Return, by row name, each pair's held-out score from each subset's ranker and from plain LambdaMART."""
     jobs = {name: (subset, learn) for name, subset in subsets.items()}
-    jobs[PLAIN] = (tuple(study.modalities), learn_plain)
+    jobs[PLAIN] = (tuple(study.modalities), learn_on_raw_scores)
     settings = TreeSettings(seed=study.examples.seed)
     scores = cross_validate_all(study.examples, list(jobs.values()), settings, folds, study.threads())
     return dict(zip(jobs, scores, strict=True))

@@ -9,9 +9,9 @@ import pandas as pd
 
 from coverfuse.data import direction, outside
 from coverfuse.data.identity import find_rows, with_rows
-from coverfuse.data.labels import Labels, labels_from_column, labels_from_works, say_if_folders_are_works
+from coverfuse.data.labels import Labels, labels_from_column, labels_from_works, warn_if_folders_are_works
 from coverfuse.data.pairs import Pairs
-from coverfuse.data.provenance import unseen_only
+from coverfuse.data.provenance import exclude_seen_queries
 from coverfuse.data.queries import is_candidate, is_query, read_queries, read_tracks
 from coverfuse.data.systems import DenseSystem
 from coverfuse.errors import EmptyTableError, InputError
@@ -41,13 +41,17 @@ class Evaluation:
             return is_query(self.tracks), 0
 
         has_mark, is_seen = self._training_marks()
-        unseen_only(self.labels.covers * has_mark, is_seen, run_names)  # refuses runs whose queries were all seen
+        exclude_seen_queries(
+            self.labels.covers * has_mark, is_seen, run_names
+        )  # refuses runs whose queries were all seen
         left_out = int(np.count_nonzero(self.labels.covers[is_seen]))
         if left_out:
             log.warning("left out %d queries whose works a model or ranker was trained on", left_out)
         return is_query(self.tracks) & ~is_seen, left_out
 
-    def measure(self, protocol: Protocol, stated: direction.Stated, compare_by: Sequence[str]) -> dict[str, Measured]:
+    def measure(
+        self, protocol: Protocol, stated: direction.StatedSigns, compare_by: Sequence[str]
+    ) -> dict[str, Measured]:
         """Measure each run's ``score`` column or, if it has none, each of its score columns. Return them by title.
 
         ``stated`` has the scores that the user declared as distances or similarities, and ``compare_by`` how the user
@@ -97,7 +101,7 @@ class Evaluation:
         return has_mark, is_seen
 
     def _measure_lists(
-        self, name: str, run: PairTable, protocol: Protocol, stated: direction.Stated
+        self, name: str, run: PairTable, protocol: Protocol, stated: direction.StatedSigns
     ) -> Iterator[tuple[str, Measured]]:
         """Yield the title and the results of each score column of a table of pairs."""
         columns = ["score"] if "score" in run.cells else run.ranking_columns()
@@ -117,7 +121,9 @@ class Evaluation:
             title = name if len(columns) == 1 else f"{name}: {column}"
             yield title, measure(protocol, Block(pairs[rows], scores[rows], probabilities, sign))
 
-    def _sign_of_column(self, name: str, run: PairTable, column: str, pairs: Pairs, stated: direction.Stated) -> int:
+    def _sign_of_column(
+        self, name: str, run: PairTable, column: str, pairs: Pairs, stated: direction.StatedSigns
+    ) -> int:
         """Return 1 if a column is a similarity, and -1 if it is a distance.
 
         The labels decide only when nothing else does, so that a bad run is measured as bad, and not turned round.
@@ -129,7 +135,7 @@ class Evaluation:
         return direction.decide_sign(column, name, column, by_labels=by_labels)
 
     def _measure_dense(
-        self, name: str, run: DenseSystem, protocol: Protocol, stated: direction.Stated
+        self, name: str, run: DenseSystem, protocol: Protocol, stated: direction.StatedSigns
     ) -> Iterator[tuple[str, Measured]]:
         """Return the title and the results of each feature of a matrix or of embeddings."""
         for position, (feature, hint) in enumerate(run.hints.items()):
@@ -179,7 +185,7 @@ def read_evaluation(
     labels = labels_from_works(subset_tracks)
     if not labels:
         raise InputError("there are no labels: give --tracks with works, --qrels, or runs with a label column")
-    say_if_folders_are_works(tracks, subset_tracks)
+    warn_if_folders_are_works(tracks, subset_tracks)
     return Evaluation(runs, subset_tracks, labels)
 
 

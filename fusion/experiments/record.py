@@ -42,7 +42,7 @@ def make_record(
         models = [f"{role} {model.name} {model.digest[:_DIGEST_LENGTH]}" for role, model in manifest.models.items()]
     record = {
         "version": f"coverfuse {importlib.metadata.version('coverfuse')}",
-        "command": shlex.join(invocation.words) or _python_call(function, arguments),
+        "command": shlex.join(invocation.command_line) or _python_call(function, arguments),
         "inputs": "; ".join(inputs),
         "models": "; ".join(models) or "none",
     }

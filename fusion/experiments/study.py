@@ -11,7 +11,7 @@ from coverfuse.data.inputs import Inputs
 from coverfuse.data.labels import Labels
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.pairs import Pairs
-from coverfuse.data.provenance import Record, merge_records, scores_record, training_record, unseen_only
+from coverfuse.data.provenance import Record, exclude_seen_queries, merge_records, scores_record, training_record
 from coverfuse.data.systems import DenseSystem, Embeddings
 from coverfuse.errors import InputError
 from coverfuse.experiments.findings import Findings
@@ -23,7 +23,7 @@ from coverfuse.ranking.combsum import comb_sum
 from coverfuse.ranking.evidence import untrained_scores
 from coverfuse.ranking.examples import Examples
 from coverfuse.ranking.importance import feature_importances
-from coverfuse.ranking.learning import cross_validate, hardest_examples, learn, learn_plain
+from coverfuse.ranking.learning import cross_validate, hardest_examples, learn, learn_on_raw_scores
 from coverfuse.ranking.ranker import Ranker
 from coverfuse.ranking.rrf import reciprocal_rank_fusion
 from coverfuse.retrieval.rankers import UNTRAINED
@@ -100,7 +100,7 @@ class Study:
 
     def describe(self, ranker: Ranker) -> None:
         """Record in a fitted ranker what it was trained on, and how it compares with the baselines."""
-        plain = cross_validate(self.examples, self.modalities, ranker.settings_, ranker.folds, learn_plain)
+        plain = cross_validate(self.examples, self.modalities, ranker.settings_, ranker.folds, learn_on_raw_scores)
         baselines = {PLAIN: plain} | self.untrained_baselines()
         by_kind = {
             "ranker": {"ranker": self.measure(ranker.held_out_scores_)},
@@ -149,7 +149,7 @@ def study(
     pipeline = Pipeline(config, UNTRAINED)
     catalogue = pipeline.extract(inputs)
     is_left_out = seen_queries(catalogue, np.flatnonzero(labels.covers)) & (not include_seen)
-    cover_counts, left_out = unseen_only(labels.covers, is_left_out, "these tracks")
+    cover_counts, left_out = exclude_seen_queries(labels.covers, is_left_out, "these tracks")
     if left_out:
         log.warning("left out %d queries whose works a model was trained on", left_out)
     pairs = pipeline.shortlist(catalogue, np.flatnonzero(cover_counts))

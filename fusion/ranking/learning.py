@@ -133,7 +133,7 @@ def learn(examples: Examples, modalities: Sequence[str], settings: TreeSettings)
     return replace(linear_fusion, trees=trees, no_evidence=NO_EVIDENCE)
 
 
-def learn_plain(examples: Examples, modalities: Sequence[str], settings: TreeSettings) -> Fusion:
+def learn_on_raw_scores(examples: Examples, modalities: Sequence[str], settings: TreeSettings) -> Fusion:
     """Fit the baseline, which is LambdaMART on the raw scores alone."""
     inputs = [name for name in features_of(examples.table) if modality_of(name) in modalities]
 

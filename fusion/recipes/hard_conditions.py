@@ -53,7 +53,7 @@ class Condition:
     modalities: str
     alone: tuple[str, ...] = ()  # modalities that are also tried by themselves
     # Modalities or features in which non-covers were made to match. No null distribution is fitted on them.
-    unfair: tuple[str, ...] = ()
+    not_for_nulls: tuple[str, ...] = ()
 
 
 def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
@@ -89,15 +89,17 @@ def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
     by_name = {
         "clean": Condition(clean, _WITH_METADATA, alone=("metadata",)),
         "misheard": Condition(noisy, _WITHOUT_METADATA, alone=("phonemes", "lyrics")),
-        "misleading titles": Condition(wrong_titles, _WITH_METADATA, unfair=("metadata",)),
+        "misleading titles": Condition(wrong_titles, _WITH_METADATA, not_for_nulls=("metadata",)),
         "translations and instrumentals": Condition(translated, _WITHOUT_METADATA),
-        "a language that it mishears": Condition(unknown_language, _WITHOUT_METADATA, unfair=_VOCABULARY_FEATURES),
+        "a language that it mishears": Condition(
+            unknown_language, _WITHOUT_METADATA, not_for_nulls=_VOCABULARY_FEATURES
+        ),
         "one small vocabulary": Condition(
-            small_vocabulary, _WITHOUT_METADATA, unfair=("phonemes", *_VOCABULARY_FEATURES)
+            small_vocabulary, _WITHOUT_METADATA, not_for_nulls=("phonemes", *_VOCABULARY_FEATURES)
         ),
         "no titles": Condition(untitled, _WITHOUT_METADATA),
         "clips": Condition(clips, _WITHOUT_METADATA, alone=("audio",)),
-        "one intro before all": Condition(shared_intro, _WITHOUT_METADATA, alone=("audio",), unfair=("audio",)),
+        "one intro before all": Condition(shared_intro, _WITHOUT_METADATA, alone=("audio",), not_for_nulls=("audio",)),
         "long recordings": Condition(concerts, _WITHOUT_METADATA),
         "a crowd, by audio": Condition(crowd, "audio"),
         "a crowd, by titles": Condition(crowd, "metadata"),

@@ -1,3 +1,3 @@
 """The command line that started this process, for reports to record."""
 
-words: list[str] = []  # "coverfuse" and its arguments; it stays empty when a user's program calls the library
+command_line: list[str] = []  # "coverfuse" and its arguments; it stays empty when a user's program calls the library

@@ -200,7 +200,7 @@ def progress(total: int, label: str, unit: str = "tasks") -> tqdm:
     Off a terminal, the command line prints a line now and then, and Python prints nothing. With no label it is hidden.
     """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    is_shown = bool(label) and (on_terminal or bool(invocation.words))
+    is_shown = bool(label) and (on_terminal or bool(invocation.command_line))
     if on_terminal:
         style = {"delay": 1, "bar_format": _BAR}
     else:
