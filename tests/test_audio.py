@@ -11,7 +11,7 @@ import coverfuse
 from coverfuse.errors import UnreadableFileError
 from coverfuse.features import decoding
 from coverfuse.features.audio.chroma import FRAME_RATE, chroma_from_audio, read_chroma
-from coverfuse.features.audio.cqt import cqt
+from coverfuse.features.cqt import cqt
 from coverfuse.features.decoding import RATE
 from coverfuse.synthetic.performance import perform
 from coverfuse.synthetic.songbook import SONGS

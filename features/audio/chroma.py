@@ -4,27 +4,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from coverfuse.errors import UnreadableFileError, first_line
 from coverfuse.features.audio import FRAME_RATE
-from coverfuse.features.audio.cqt import cqt
+from coverfuse.features.cqt import BINS, BINS_PER_SEMITONE, spectral_peaks, spectrum_from_audio, tuning_of
 from coverfuse.features.decoding import LONGEST_HOURS
 
-_HOP = 7425  # samples: the nearest to FRAME_RATE whose FFT is fast
-_LOWEST = 65.406  # C2, so bin 0 is C
-_SILENCE = 1e-5
+_POOLED = 3  # frames of the spectrum in one of chroma
 
 
 def chroma_from_audio(samples: np.ndarray) -> np.ndarray:
     """Tuning-corrected chroma of 16 kHz audio."""
-    spectrum = cqt(samples, hop=_HOP, lowest=_LOWEST, octaves=6, bins_per_octave=36)
-    audible = spectrum.max(1, keepdims=True) > max(_SILENCE, spectrum.max() * 1e-3)
-    # What stands above its surroundings is a note; the rest is drums and noise.
-    spectrum = np.sqrt(spectrum) * audible
-    peaks = (spectrum - uniform_filter1d(spectrum, 13, axis=1)).clip(0)
-    semitones = np.arange(peaks.shape[1]) / 3
-    tuning = np.angle(peaks.sum(0) @ np.exp(2j * np.pi * semitones)) / (2 * np.pi)
+    return chroma_from_spectrum(spectrum_from_audio(samples))
+
+
+def chroma_from_spectrum(spectrum: np.ndarray) -> np.ndarray:
+    """Tuning-corrected chroma of the spectrum that the modalities share."""
+    padded = np.pad(spectrum, ((0, -len(spectrum) % _POOLED), (0, 0)))
+    peaks = spectral_peaks(padded.reshape(-1, _POOLED, BINS).mean(1))
+    semitones = np.arange(BINS) / BINS_PER_SEMITONE
+    tuning = tuning_of(peaks)
     distance = (semitones[:, None] - tuning - np.arange(12) + 6) % 12 - 6
     return _to_bytes(peaks @ np.cos(np.pi * (distance / 1.33).clip(-0.5, 0.5)) ** 2)
 

@@ -137,6 +137,7 @@ def _read(recording: Recording) -> Arrays:
 
 
 def _compute(recording: Recording) -> Arrays:
-    from coverfuse.features.audio.chroma import chroma_from_audio
+    from coverfuse.features.audio.chroma import chroma_from_spectrum
+    from coverfuse.features.spectrum import spectrum_of
 
-    return {"chroma": chroma_from_audio(recording.samples)}
+    return {"chroma": chroma_from_spectrum(spectrum_of(recording))}

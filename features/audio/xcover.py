@@ -11,7 +11,7 @@ from torch import Tensor
 
 from coverfuse.errors import InputError
 from coverfuse.features.arrays import Arrays
-from coverfuse.features.audio.cqt import cqt
+from coverfuse.features.cqt import cqt
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.decoding import RATE
 from coverfuse.features.resources import NETWORK, Model

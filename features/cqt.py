@@ -9,10 +9,38 @@ import functools
 import librosa
 import numpy as np
 from scipy import fft
+from scipy.ndimage import uniform_filter1d
 
 from coverfuse.features.decoding import RATE
 
-_BLOCK_SECONDS, _MARGIN_SECONDS = 28, 0.9
+# The spectrum that chroma and melody share.
+HOP = 2475  # samples: a third of a chroma frame
+SPECTRUM_RATE = RATE / HOP  # frames a second
+LOWEST_NOTE = 36  # the MIDI number of bin 0, which is C2
+LOWEST_HERTZ = 65.406
+BINS_PER_SEMITONE = 3
+BINS = 6 * 12 * BINS_PER_SEMITONE
+
+_BLOCK_SECONDS, _MARGIN_SECONDS = 27.9, 0.9
+_SILENCE = 1e-5
+
+
+def spectrum_from_audio(samples: np.ndarray) -> np.ndarray:
+    """The magnitudes (frames, ``BINS``) of 16 kHz audio, at ``SPECTRUM_RATE``."""
+    return cqt(samples, hop=HOP, lowest=LOWEST_HERTZ, octaves=6, bins_per_octave=12 * BINS_PER_SEMITONE)
+
+
+def spectral_peaks(spectrum: np.ndarray) -> np.ndarray:
+    """Keep what stands above the bins around it, which is notes; the rest is drums and noise."""
+    audible = spectrum.max(1, keepdims=True) > max(_SILENCE, spectrum.max() * 1e-3)
+    roots = np.sqrt(spectrum) * audible
+    return (roots - uniform_filter1d(roots, 13, axis=1)).clip(0)
+
+
+def tuning_of(peaks: np.ndarray) -> float:
+    """By how many semitones, from -0.5 to 0.5, the peaks lie above the pitches of A = 440 Hz."""
+    semitones = np.arange(peaks.shape[1]) / BINS_PER_SEMITONE
+    return float(np.angle(peaks.sum(0) @ np.exp(2j * np.pi * semitones)) / (2 * np.pi))
 
 
 def cqt(samples: np.ndarray, *, hop: int, lowest: float, octaves: int, bins_per_octave: int) -> np.ndarray:

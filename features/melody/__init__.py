@@ -1,0 +1,1 @@
+"""The melody modality: what the lead sings or plays, whatever accompanies it."""
