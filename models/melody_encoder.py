@@ -24,6 +24,7 @@ _BINS, _BINS_PER_SEMITONE = 216, 3
 _PITCHES, _LOWEST_PITCH = 60, 4  # that a lead may have, in semitones above bin 0: from E2 to D#7
 _BELOW, _ABOVE = 20, 41  # semitones of the spectrum that a pitch sees
 _LEVEL_FRAMES = 31  # over which loudness is evened out
+_BREATH_FRAMES = 7  # a shorter rest is part of the tune
 _SILENCE = 1e-5
 _CHUNK, _MARGIN = 512, 32  # frames that are encoded at once, and the context on each side of them
 
@@ -40,7 +41,7 @@ class Design:
 class Encoding(NamedTuple):
     """What the network makes of spectra (batch, time, bins)."""
 
-    frames: Tensor  # (batch, time, 12, embedded), of a length under 1 that shrinks where there is no tune
+    frames: Tensor  # (batch, time, 12, embedded), whose length is the probability that there is a tune
     lead: Tensor  # (batch, time, 13): log probabilities of the lead's pitch class, counted from C, or of ``NO_LEAD``
     first_guess: Tensor  # the same by the first half alone, which only trains it
 
@@ -70,7 +71,7 @@ class _Harmonics(Matrix):
 class _PitchConv(Matrix):
     """A convolution of (batch, time, pitches, channels) along time and pitch, and a ReLU."""
 
-    def __init__(self, channels: int, frames: int, pitches: int, dilation: int = 1):
+    def __init__(self, channels: int, frames: int, pitches: int, dilation: tuple[int, int] = (1, 1)):
         super().__init__(channels, frames * pitches * channels)
         self.size = (frames, pitches)
         self.dilation = dilation
@@ -78,8 +79,8 @@ class _PitchConv(Matrix):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.weight.view(len(self.weight), *self.size, -1).permute(0, 3, 1, 2)
-        padding = (self.size[0] // 2 * self.dilation, self.size[1] // 2)
-        result = F.conv2d(x.permute(0, 3, 1, 2), kernel, self.bias, 1, padding, (self.dilation, 1))
+        padding = (self.size[0] // 2 * self.dilation[0], self.size[1] // 2 * self.dilation[1])
+        result = F.conv2d(x.permute(0, 3, 1, 2), kernel, self.bias, 1, padding, self.dilation)
         return result.relu_().permute(0, 2, 3, 1)
 
 
@@ -103,7 +104,8 @@ class MelodyEncoder(nn.Module):
         self.design = design
         self.harmonics = _Harmonics(design.pitch_channels)
         self.contours = _PitchConv(design.pitch_channels, 3, 3)
-        self.context = _PitchConv(design.pitch_channels, 5, 1, dilation=2)
+        self.context = _PitchConv(design.pitch_channels, 5, 1, dilation=(2, 1))
+        self.octaves = _PitchConv(design.pitch_channels, 3, 3, dilation=(1, 12))
         self.salience = nn.Parameter(torch.randn(design.pitch_channels) / design.pitch_channels)
         self.widen = KeyConv(design.pitch_channels, design.key_channels, one_key=True)
         self.blocks = nn.Sequential(*(_KeyBlock(design.key_channels, dilation) for dilation in (1, 2, 4)))
@@ -112,6 +114,7 @@ class MelodyEncoder(nn.Module):
     def forward(self, spectra: Tensor) -> Encoding:
         x = self.contours(self.harmonics(_compress(spectra)))
         x = x + self.context(x)
+        x = x + self.octaves(x)
         salience = (x * self.salience.to(x.dtype)).sum(-1).float() - 4
         log_shares = salience - F.pad(salience, (0, 1)).logsumexp(-1, keepdim=True)
         weights = (log_shares / 2).exp().to(x.dtype)
@@ -121,8 +124,10 @@ class MelodyEncoder(nn.Module):
         keys = self.blocks(self.widen(folded.permute(2, 0, 1, 3).contiguous()))
         outputs = self.head(keys).permute(1, 2, 0, 3).float()
         frames = outputs[..., 1:] - outputs[..., 1:].mean(2, keepdim=True)  # what all keys share cannot match
-        frames = frames * (1 + frames.square().sum((2, 3), keepdim=True)).rsqrt()
-        return Encoding(frames, _with_no_lead(first_guess + outputs[..., 0]), _with_no_lead(first_guess))
+        lead = _with_no_lead(first_guess + outputs[..., 0])
+        has_lead = F.max_pool1d(1 - lead[..., NO_LEAD].detach().exp(), _BREATH_FRAMES, 1, _BREATH_FRAMES // 2)
+        frames = F.normalize(frames.flatten(2), dim=2) * has_lead[..., None]
+        return Encoding(frames.unflatten(2, (12, -1)), lead, _with_no_lead(first_guess))
 
 
 def _compress(spectra: Tensor) -> Tensor:

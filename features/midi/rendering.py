@@ -46,7 +46,7 @@ def score_spectrum(score: Score) -> np.ndarray:
     """The magnitudes (frames, ``BINS``) of a score's sound."""
     notes = balanced_notes(score)
     frames = int(notes["end"].max(initial=1) * SPECTRUM_RATE) + 1
-    return smear(np.sqrt(note_power(notes, plain_timbres(), frames)))
+    return np.sqrt(smear(note_power(notes, plain_timbres(), frames)))
 
 
 def balanced_notes(score: Score) -> np.ndarray:
@@ -93,27 +93,27 @@ def note_power(notes: np.ndarray, timbres: np.ndarray, frames: int) -> np.ndarra
     return power
 
 
-def smear(magnitudes: np.ndarray) -> np.ndarray:
-    """Blur magnitudes (frames, ``BINS``) along time as the transform does, whose low bins have long windows."""
-    return _weigh_neighbours(magnitudes, _smear_weights())
+def smear(power: np.ndarray) -> np.ndarray:
+    """Blur power (frames, ``BINS``) along time as the transform does, whose low bins have long windows."""
+    return _weigh_neighbours(power, _smear_weights())
 
 
 @functools.cache
 def _smear_weights() -> np.ndarray:
     hertz = LOWEST_HERTZ * 2 ** (np.arange(BINS) / BINS_PER_SEMITONE / 12)
-    deviations = np.hypot(0.18 * _WINDOW_CYCLES / hertz * SPECTRUM_RATE, 0.25)  # frames
+    deviations = np.hypot(0.13 * _WINDOW_CYCLES / hertz * SPECTRUM_RATE, 0.2)  # frames
     weights = np.exp(-0.5 * (np.arange(-2, 3)[:, None] / deviations) ** 2)
     return (weights * (weights > 1e-4) / weights.sum(0)).astype(float32)
 
 
 @kernel
-def _weigh_neighbours(magnitudes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    blurred = np.zeros_like(magnitudes)
+def _weigh_neighbours(power: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    blurred = np.zeros_like(power)
     reach = len(weights) // 2
-    for frame in range(len(magnitudes)):
-        for neighbour in range(max(frame - reach, 0), min(frame + reach + 1, len(magnitudes))):
+    for frame in range(len(power)):
+        for neighbour in range(max(frame - reach, 0), min(frame + reach + 1, len(power))):
             target = blurred[frame]
-            source = magnitudes[neighbour]
+            source = power[neighbour]
             weight = weights[neighbour - frame + reach]
             for place in range(BINS):
                 target[place] += weight[place] * source[place]

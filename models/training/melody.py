@@ -6,16 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from coverfuse.models.chroma_encoder import ROTATIONS
 from coverfuse.models.devices import mixed_precision
 from coverfuse.models.melody_encoder import NO_LEAD, MelodyEncoder
 from coverfuse.models.training.loop import Schedule, fit
 
-STRETCH = 12  # frames that are contrasted together, about 2 s
+STRETCH = 4  # frames that are contrasted together
 _TEMPERATURE = 0.06
-_REST_FRAMES = 15  # with no lead in so many, a frame should match nothing
 
 
 class Batch(NamedTuple):
@@ -40,20 +38,18 @@ def train_melody_encoder(
 
 
 def losses(encoder: MelodyEncoder, batch: Batch) -> Tensor:
-    """The weighted losses on the lead, on the first guess at it, on stretches, and on frames with no lead."""
+    """The weighted losses on the lead, on the first guess at it, and on stretches."""
     device = next(encoder.parameters()).device
     spectra, leads, places, semitones = (torch.from_numpy(array).to(device) for array in batch)
     with mixed_precision(device):
         encoding = encoder(spectra)
     labelled = leads.sum().clamp(min=1)
     has_lead = 1 - leads[..., NO_LEAD]
-    is_rest = F.max_pool1d(has_lead, _REST_FRAMES, 1, _REST_FRAMES // 2) < 0.2
     paired = slice(2 * len(places))
     terms = [
         -(leads * encoding.lead).sum() / labelled,
         -0.5 * (leads * encoding.first_guess).sum() / labelled,
         0.5 * _contrast(encoding.frames[paired], has_lead[paired], places, semitones),
-        2 * (encoding.frames.square().sum((2, 3)) * is_rest).mean(),
     ]
     return torch.stack(terms)
 

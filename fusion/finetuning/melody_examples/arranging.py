@@ -19,7 +19,7 @@ from coverfuse.models.melody_encoder import NO_LEAD
 
 _SECONDS = FRAMES / SPECTRUM_RATE
 _REACH = 12.0  # seconds of a song, on each side of a passage's middle, that an excerpt may need
-_STYLES = {"sung": 0.46, "played": 0.17, "ensemble": 0.13, "plain": 0.07, "alone": 0.17}
+_STYLES = {"sung": 0.44, "played": 0.14, "ensemble": 0.14, "plain": 0.1, "alone": 0.18}
 # General MIDI programs: those that play tunes, those that accompany, and those that make up a whole ensemble.
 _LEADS = np.r_[0:8, 11, 16:32, 40:43, 48, 49, 52:55, 56:88, 104:112]
 _BACKINGS = np.r_[0:8, 0, 0, 16:32, 24:31, 45, 46, 48:55, 61:64, 88:96]
@@ -97,7 +97,7 @@ class Arranger:
         return pairs
 
     def tuneless(self, generator: np.random.Generator) -> Excerpt:
-        """Noise, talk, drums or a steady drone, alone or together."""
+        """Noise, drums or a steady drone, alone or together."""
         song = self.songs[generator.integers(len(self.songs))]
         notes = _in_excerpt(_passage(song, generator).backing, _tempo_curve(generator, 0.25), 0)
         drone = notes[: generator.integers(1, 4)].copy()
@@ -106,13 +106,24 @@ class Arranger:
         has_kit = len(self.timbres) > DRUMS
         sources = [
             (room.noise(generator) * room.equaliser(generator, 1.0)) ** 2,
-            room.talk(generator),
             note_power(notes[(notes["program"] == DRUMS) & has_kit], self.timbres, FRAMES),
             note_power(drone, plain_timbres(), FRAMES),
         ]
         chosen = generator.choice(len(sources), generator.integers(1, 3), replace=False)
         power = np.sum([room.at_level(sources[source], generator.uniform(-10, 0)) for source in chosen], axis=0)
-        return Excerpt(room.record(power, generator), lead_shares(notes[:0], FRAMES))
+        return Excerpt(room.record(power, generator, may_talk=False), lead_shares(notes[:0], FRAMES))
+
+    def distraction(self, generator: np.random.Generator) -> np.ndarray:
+        """The power of some backing or of a real texture, to make a recording's lead harder to follow."""
+        if len(self.textures) > FRAMES and generator.random() < 0.4:
+            return self._texture(generator)
+        song = self.songs[generator.integers(len(self.songs))]
+        backing = _in_excerpt(_passage(song, generator).backing, _tempo_curve(generator, 0.25), 0)
+        return smear(self._play(backing.compress((backing["program"] != DRUMS) | (len(self.timbres) > DRUMS)), generator))
+
+    def _texture(self, generator: np.random.Generator) -> np.ndarray:
+        start = generator.integers(len(self.textures) - FRAMES)
+        return self.textures[start : start + FRAMES] * room.noise(generator) ** 2
 
     def _version(self, passage: Song, seed: int, generator: np.random.Generator) -> tuple[Excerpt, np.ndarray, int]:
         """An excerpt, the passage's time at each of its frames, and its key. The seed decides all but the lead."""
@@ -126,14 +137,14 @@ class Arranger:
             spectrum = _as_midi_is_heard(tune, backing, generator)
         else:
             power = self._alone(tune, generator) if style == "alone" else self._mix(style, tune, backing, band)
-            spectrum = room.record(power, generator)
+            spectrum = room.record(power, generator, may_talk=style != "alone")
         return Excerpt(spectrum, lead_shares(tune, FRAMES)), times[1:-1], key
 
     def _alone(self, tune: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        kind = ("amateur", "singer", "whistler")[np.searchsorted([0.7, 0.85], generator.random())]
-        middle = generator.uniform(78, 92) if kind == "whistler" else generator.uniform(46, 68)
+        kind = ("amateur", "singer", "whistler")[np.searchsorted([0.78, 0.88], generator.random())]
+        middle = generator.uniform(78, 92) if kind == "whistler" else generator.uniform(45, 66)
         power = smear(sing(_around(tune, middle), draw_manner(kind, generator), generator))
-        power = room.transpose(power, generator.normal(0, 0.5))
+        power = room.transpose(power, generator.uniform(-1.5, 1.5) * generator.random() ** 0.5)
         return room.reverberate(power, 0.3 * generator.random() ** 3, generator.uniform(0.1, 0.5))
 
     def _mix(self, style: str, tune: np.ndarray, backing: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -167,9 +178,7 @@ class Arranger:
         # Partials that share a bin beat against each other.
         power *= 1 + float32(generator.uniform(0.2, 0.9)) * (room.noise(generator) - 1)
         if len(self.textures) > FRAMES and generator.random() < (0.85 if style == "sung" else 0.5):
-            start = generator.integers(len(self.textures) - FRAMES)
-            texture = self.textures[start : start + FRAMES] * room.noise(generator) ** 2
-            power += room.at_level(texture, generator.uniform(-14, 1))
+            power += room.at_level(self._texture(generator), generator.uniform(-14, 1))
         return room.transpose(power, generator.normal(0, 0.3))
 
     def _play(self, notes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -282,7 +291,7 @@ def _as_midi_is_heard(tune: np.ndarray, backing: np.ndarray, generator: np.rando
     power = room.at_level(note_power(tune, plain_timbres(), FRAMES), generator.uniform(-3, 8))
     if generator.random() < 0.7:
         power += room.at_level(note_power(backing.compress(backing["program"] != DRUMS), plain_timbres(), FRAMES), 0)
-    return smear(np.sqrt(power))
+    return np.sqrt(smear(power))
 
 
 def textures_of(spectra: Sequence[np.ndarray]) -> np.ndarray:

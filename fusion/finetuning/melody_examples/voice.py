@@ -18,6 +18,11 @@ _HARMONIC_BINS = 12 * BINS_PER_SEMITONE * np.log2(np.arange(1, 41))
 _FINE = 16  # places of a partial within a bin
 _PEAKS = np.cos(np.pi / 2 * ((np.arange(-1, 3) - np.arange(_FINE)[:, None] / _FINE) / PEAK_REACH).clip(-1, 1)) ** 2
 _VOWELS = 512
+# A sudden change in a partial spreads over the bins around it, the more so where their windows are long.
+_SPLASH_BINS = 12
+_SPLASH_DISTANCES = np.abs(np.arange(-_SPLASH_BINS, _SPLASH_BINS + 1))
+_SPLASH = (0.24 / _SPLASH_DISTANCES.clip(2) * np.exp(-((_SPLASH_DISTANCES / 9) ** 2))).astype(float32)
+_SPLASH_GAINS = np.minimum(220 / _HERTZ, 1.2)
 
 
 class Manner(NamedTuple):
@@ -35,15 +40,17 @@ class Manner(NamedTuple):
     fundamental: float  # the gain of the first harmonic
     formants: float  # the power to which the vowels' resonances are raised; 0 for a hum
     breath: float
+    narrowing: float  # the share by which intervals are sung too small
 
 
 def draw_manner(kind: str, generator: np.random.Generator) -> Manner:
     """The manner of a "singer", an "amateur" who may hum, a "whistler" or a "speaker"."""
-    lows = Manner(0.04, 0.0, -0.2, 4.5, 0.04, 0.02, 0.0, 0.3, 0.8, 0.35, 0.5, 0.0)
-    highs = Manner(0.16, 2.5, 0.8, 7.0, 0.28, 0.2, 0.1, 0.9, 2.0, 1.6, 1.1, 0.04)
+    lows = Manner(0.06, 0.3, -0.2, 4.5, 0.04, 0.02, 0.0, 0.3, 0.8, 0.35, 0.5, 0.0, 0.0)
+    highs = Manner(0.22, 3.0, 0.8, 7.0, 0.28, 0.2, 0.1, 0.9, 2.0, 1.6, 1.1, 0.04, 0.0)
     if kind in ("amateur", "whistler"):
-        lows = lows._replace(vibrato=-0.6, intonation=0.1, consonants=0.0, formants=0.0, slope=0.7)
-        highs = highs._replace(vibrato=0.5, intonation=0.45, drift=0.8, wander=0.35, slope=2.5)
+        lows = lows._replace(vibrato=-0.6, intonation=0.1, consonants=0.0, formants=0.0, fundamental=0.7, narrowing=-0.15)
+        highs = highs._replace(vibrato=0.5, intonation=0.55, drift=0.8, wander=0.35, glide=0.3, fundamental=3.0)
+        highs = highs._replace(narrowing=0.22)
     if kind == "whistler":
         lows = lows._replace(slope=4.0, fundamental=1.0, consonants=0.0)
         highs = highs._replace(slope=8.0, formants=0.1, breath=0.01)
@@ -85,13 +92,14 @@ def _contour(
     pitches = np.zeros(steps)
     amplitudes = np.zeros(steps)
     vowels = np.zeros(steps, np.int64)
+    middle = notes["pitch"].sum() / max(len(notes), 1)
     pitch = wander = tremble = last_end = -1.0
     for number in range(len(notes)):
         note = notes[number]
         error, scoop, fall, consonant, level, fade, vowel, vibrato = chances[number]
         start = note["start"] * _STEP_RATE
         end = note["end"] * _STEP_RATE
-        target = note["pitch"] + manner.intonation * 3.5 * (error - 0.5)
+        target = note["pitch"] + manner.narrowing * (middle - note["pitch"]) + manner.intonation * 3.5 * (error - 0.5)
         if number == 0 or start - last_end > 4:
             pitch = target - manner.scoop * scoop
         elif scoop > 0.75:
@@ -123,10 +131,14 @@ def _contour(
 def _partials(pitches: np.ndarray, amplitudes: np.ndarray, harmonics: np.ndarray, breath: float) -> np.ndarray:
     """The magnitudes (``FRAMES``, ``BINS``) of the contour's harmonics and of its breath."""
     magnitudes = np.zeros((FRAMES, BINS + 4), float32)
-    for step in range(len(pitches)):
+    changes = np.zeros((FRAMES, BINS), float32)
+    for step in range(1, len(pitches) - 1):
         if amplitudes[step] == 0:
             continue
         row = magnitudes[step // _STEPS]
+        bend = abs(pitches[step] - pitches[step - 1]) if amplitudes[step - 1] else 0.0
+        rise = max(amplitudes[step] - amplitudes[step - 1], 0) + max(amplitudes[step] - amplitudes[step + 1], 0)
+        change = 0.5 * rise + amplitudes[step] * min(0.4 * bend**2, 0.5)
         fundamental = (pitches[step] - LOWEST_NOTE) * BINS_PER_SEMITONE
         for harmonic in range(len(harmonics)):
             place = fundamental + _HARMONIC_BINS[harmonic]
@@ -134,8 +146,22 @@ def _partials(pitches: np.ndarray, amplitudes: np.ndarray, harmonics: np.ndarray
                 break
             if place >= 0:
                 peak = _PEAKS[int(place * _FINE) % _FINE]
+                changes[step // _STEPS, min(round(place), BINS - 1)] += change * harmonics[harmonic]
                 for offset in range(4):
                     row[int(place) + offset] += amplitudes[step] * harmonics[harmonic] * peak[offset]
     for frame in range(FRAMES):
         magnitudes[frame] += float32(breath * 0.3 * amplitudes[frame * _STEPS : (frame + 1) * _STEPS].sum())
-    return magnitudes[:, 1 : BINS + 1] / float32(_STEPS)
+    return magnitudes[:, 1 : BINS + 1] / float32(_STEPS) + _splashes(changes)
+
+
+@kernel
+def _splashes(changes: np.ndarray) -> np.ndarray:
+    """The magnitudes (``FRAMES``, ``BINS``) that these changes of amplitude spread around them."""
+    splashes = np.zeros((FRAMES, BINS + 2 * _SPLASH_BINS), float32)
+    for frame in range(FRAMES):
+        for place in range(BINS):
+            if changes[frame, place]:
+                gain = float32(changes[frame, place] * _SPLASH_GAINS[place])
+                for offset in range(len(_SPLASH)):
+                    splashes[frame, place + offset] += gain * _SPLASH[offset]
+    return splashes[:, _SPLASH_BINS:-_SPLASH_BINS]

@@ -1,0 +1,141 @@
+"""The melody modality's figures.
+
+    python benchmarks/melody.py JOB [--model DIR]
+
+COVERFUSE_DATA names the folder of data sets. Every pair is scored by every feature, and nothing is trained.
+"""
+
+import itertools
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+import coverfuse
+from coverfuse.eval.splits import assign_folds
+from coverfuse.features.cqt import spectrum_from_audio
+from coverfuse.features.decoding import RATE, decode
+from coverfuse.features.melody.hearing import hear
+from coverfuse.features.melody.matching import tune_similarities
+from coverfuse.features.melody.modality import Melody
+from coverfuse.features.melody.notes import has_tune
+from coverfuse.features.melody.paths import best_key, by_chance
+from coverfuse.io.schema import features_of
+from coverfuse.models.hub import BUNDLED
+from coverfuse.models.melody_encoder import load_encoder
+from coverfuse.recipes.melody_encoder import is_reported
+
+DATA = Path(os.environ["COVERFUSE_DATA"])
+MODEL = BUNDLED / "melody"
+app = typer.Typer(add_completion=False)
+
+
+def runs_of(tracks, model, **options):
+    """The runs of audio, of melody, of both, and of each of melody's features."""
+    choices = {"audio": ["audio"], "melody": [Melody()], "both": ["audio", Melody()]}
+    runs = {
+        name: coverfuse.rank(
+            tracks, modalities=chosen, models=[] if name == "audio" else [model], ranker="untrained", top="all", **options
+        )
+        for name, chosen in choices.items()
+    }
+    run = runs["melody"].drop(columns="rank")
+    return runs | {name: run.assign(score=run[name].fillna(-1e9)) for name in features_of(run) if run[name].count()}
+
+
+def show(title, runs, tracks, **options):
+    results = coverfuse.evaluate(runs, tracks, **options).filter(["name", "queries", "map", "mrr"])
+    print(f"{title}\n\n{results.to_markdown(index=False, floatfmt='.3f')}\n", flush=True)
+
+
+@app.command()
+def hums(model: Path = MODEL):
+    """Hums against their tunes as MIDI. Settings were chosen on the hums of half of the tunes."""
+    tunes = pd.read_csv(DATA / "hums/tracks.csv")
+    queries = pd.read_csv(DATA / "hums/queries.csv")
+    tracks = pd.concat([tunes, queries], ignore_index=True)
+    tracks["audio"] = [str(DATA / "hums" / name) for name in tracks["audio"]]
+    runs = runs_of(tracks[: len(tunes)], model, queries=tracks[len(tunes) :])
+    works = tracks.set_index("id")["work"]
+    is_untuned = queries["work"].isin(tunes["work"][assign_folds(tunes["work"], 2, salt="report") == 0]).to_numpy()
+    print(f"MRR of all {len(queries)} hums, and of the {is_untuned.sum()} of the other half; a miss counts 0")
+    for name, run in runs.items():
+        ranks = run.groupby("query")["score"].rank(ascending=False, method="max")
+        is_right = works[run["query"]].to_numpy() == works[run["candidate"]].to_numpy()
+        reciprocals = (is_right / ranks).groupby(run["query"]).max().reindex(queries["id"], fill_value=0)
+        print(f"{name:18}{reciprocals.mean():.3f}  {reciprocals[is_untuned].mean():.3f}")
+
+
+@app.command()
+def anthems(model: Path = MODEL):
+    """The works that the encoder never met, among all the anthems."""
+    tracks = coverfuse.load_tracks(DATA / "anthems/tracks.csv")
+    unseen = tracks["id"][is_reported(tracks)]
+    runs = {name: run[run["query"].isin(unseen)] for name, run in runs_of(tracks, model).items()}
+    show("Anthems of unseen works", runs, tracks, own_queries=True)
+
+
+@app.command()
+def web_covers(model: Path = MODEL):
+    """Sung covers, on which settings were chosen."""
+    tracks = DATA / "web-covers/tracks.csv"
+    show("Web covers", runs_of(tracks, model), tracks)
+
+
+@app.command()
+def covers80(model: Path = MODEL):
+    """All against all, and list against list."""
+    runs = runs_of(DATA / "covers80", model)
+    show("Covers80, all against all", runs, DATA / "covers80")
+    show("Covers80, list against list", runs, DATA / "covers80", subset="lists")
+
+
+@app.command()
+def coincidences(folder: Path, model: Path = MODEL):
+    """The strength of each pair NAME-1 and NAME-2 in the folder, beside real ones; nan if there is no tune."""
+    encoder = load_encoder(model, "cpu")
+
+    def tune(path):
+        heard = hear(encoder, spectrum_from_audio(decode(path)))
+        return heard["frames"] if has_tune(heard["lead"]) else None
+
+    def strength(query, candidate):
+        if query is None or candidate is None:
+            return np.nan
+        return best_key(query, candidate)[1] / by_chance(len(query) * len(candidate))
+
+    for first in sorted(folder.glob("*-1.*")):
+        name = first.stem.removesuffix("-1")
+        print(f"{name:14}{strength(tune(first), tune(first.with_stem(f'{name}-2'))):.2f}")
+    tracks = coverfuse.load_tracks(DATA / "web-covers/tracks.csv")
+    strengths = {True: [], False: []}
+    for first, second in itertools.combinations(zip(tracks["work"], map(tune, tracks["audio"]), strict=True), 2):
+        strengths[first[0] == second[0]].append(strength(first[1], second[1]))
+    for name, values in zip(("covers", "non-covers"), strengths.values(), strict=True):
+        print(f"{name:14}least, median and greatest: {np.quantile(values, [0, 0.5, 1]).round(2)}")
+
+
+@app.command()
+def speed(model: Path = MODEL):
+    """CPU time to hear a song of four minutes, beyond its spectrum, and to align two whole songs."""
+    encoder = load_encoder(model, "cpu")
+    samples = [decode(path) for path in sorted((DATA / "sinhala-songs/audio").iterdir())]
+    spectra = [spectrum_from_audio(song) for song in samples]
+    songs = sum(map(len, samples)) / RATE / 240
+    tunes = [hear(encoder, spectrum)["frames"] for spectrum in spectra]
+    tune_similarities(tunes[:2])
+    start = time.process_time()
+    for spectrum in spectra:
+        hear(encoder, spectrum)
+    heard = time.process_time()
+    tune_similarities(tunes)
+    pair_seconds = (time.process_time() - heard) / (len(tunes) * (len(tunes) - 1) / 2)
+    print(f"hearing: {1000 * (heard - start) / songs:.0f} ms")
+    print(f"a pair of {4 * songs / len(tunes):.1f} minutes each: {1000 * pair_seconds:.2f} ms")
+
+
+if __name__ == "__main__":
+    app()
