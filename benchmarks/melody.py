@@ -1,6 +1,6 @@
 """The melody modality's figures.
 
-    python benchmarks/melody.py JOB [--model DIR]
+    python benchmarks/melody.py JOB
 
 COVERFUSE_DATA names the folder of data sets. Every pair is scored by every feature, and nothing is trained.
 """
@@ -33,13 +33,11 @@ MODEL = BUNDLED / "melody"
 app = typer.Typer(add_completion=False)
 
 
-def runs_of(tracks, model, **options):
+def runs_of(tracks, **options):
     """The runs of audio, of melody, of both, and of each of melody's features."""
     choices = {"audio": ["audio"], "melody": [Melody()], "both": ["audio", Melody()]}
     runs = {
-        name: coverfuse.rank(
-            tracks, modalities=chosen, models=[] if name == "audio" else [model], ranker="untrained", top="all", **options
-        )
+        name: coverfuse.rank(tracks, modalities=chosen, ranker="untrained", top="all", **options)
         for name, chosen in choices.items()
     }
     run = runs["melody"].drop(columns="rank")
@@ -52,13 +50,13 @@ def show(title, runs, tracks, **options):
 
 
 @app.command()
-def hums(model: Path = MODEL):
+def hums():
     """Hums against their tunes as MIDI. Settings were chosen on the hums of half of the tunes."""
     tunes = pd.read_csv(DATA / "hums/tracks.csv")
     queries = pd.read_csv(DATA / "hums/queries.csv")
     tracks = pd.concat([tunes, queries], ignore_index=True)
     tracks["audio"] = [str(DATA / "hums" / name) for name in tracks["audio"]]
-    runs = runs_of(tracks[: len(tunes)], model, queries=tracks[len(tunes) :])
+    runs = runs_of(tracks[: len(tunes)], queries=tracks[len(tunes) :])
     works = tracks.set_index("id")["work"]
     is_untuned = queries["work"].isin(tunes["work"][assign_folds(tunes["work"], 2, salt="report") == 0]).to_numpy()
     print(f"MRR of all {len(queries)} hums, and of the {is_untuned.sum()} of the other half; a miss counts 0")
@@ -70,33 +68,33 @@ def hums(model: Path = MODEL):
 
 
 @app.command()
-def anthems(model: Path = MODEL):
+def anthems():
     """The works that the encoder never met, among all the anthems."""
     tracks = coverfuse.load_tracks(DATA / "anthems/tracks.csv")
     unseen = tracks["id"][is_reported(tracks)]
-    runs = {name: run[run["query"].isin(unseen)] for name, run in runs_of(tracks, model).items()}
+    runs = {name: run[run["query"].isin(unseen)] for name, run in runs_of(tracks).items()}
     show("Anthems of unseen works", runs, tracks, own_queries=True)
 
 
 @app.command()
-def web_covers(model: Path = MODEL):
+def web_covers():
     """Sung covers, on which settings were chosen."""
     tracks = DATA / "web-covers/tracks.csv"
-    show("Web covers", runs_of(tracks, model), tracks)
+    show("Web covers", runs_of(tracks), tracks)
 
 
 @app.command()
-def covers80(model: Path = MODEL):
+def covers80():
     """All against all, and list against list."""
-    runs = runs_of(DATA / "covers80", model)
+    runs = runs_of(DATA / "covers80")
     show("Covers80, all against all", runs, DATA / "covers80")
     show("Covers80, list against list", runs, DATA / "covers80", subset="lists")
 
 
 @app.command()
-def coincidences(folder: Path, model: Path = MODEL):
+def coincidences(folder: Path):
     """The strength of each pair NAME-1 and NAME-2 in the folder, beside real ones; nan if there is no tune."""
-    encoder = load_encoder(model, "cpu")
+    encoder = load_encoder(MODEL, "cpu")
 
     def tune(path):
         heard = hear(encoder, spectrum_from_audio(decode(path)))
@@ -105,7 +103,7 @@ def coincidences(folder: Path, model: Path = MODEL):
     def strength(query, candidate):
         if query is None or candidate is None:
             return np.nan
-        return best_key(query, candidate)[1] / by_chance(len(query) * len(candidate))
+        return best_key(query, candidate)[1] / by_chance(len(query), len(candidate))
 
     for first in sorted(folder.glob("*-1.*")):
         name = first.stem.removesuffix("-1")
@@ -119,9 +117,9 @@ def coincidences(folder: Path, model: Path = MODEL):
 
 
 @app.command()
-def speed(model: Path = MODEL):
+def speed():
     """CPU time to hear a song of four minutes, beyond its spectrum, and to align two whole songs."""
-    encoder = load_encoder(model, "cpu")
+    encoder = load_encoder(MODEL, "cpu")
     samples = [decode(path) for path in sorted((DATA / "sinhala-songs/audio").iterdir())]
     spectra = [spectrum_from_audio(song) for song in samples]
     songs = sum(map(len, samples)) / RATE / 240

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from coverfuse.errors import InputError
 from coverfuse.features.arrays import Arrays
-from coverfuse.features.cqt import cqt
 from coverfuse.features.collection import Collection, Recording, Request
+from coverfuse.features.cqt import cqt
 from coverfuse.features.decoding import RATE
 from coverfuse.features.resources import NETWORK, Model
 from coverfuse.models.devices import pick_device

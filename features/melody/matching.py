@@ -9,7 +9,7 @@ from numpy import float32
 from coverfuse.features.arrays import lengths, presence
 from coverfuse.features.base import Feature, Scorer
 from coverfuse.features.cqt import SPECTRUM_RATE
-from coverfuse.features.melody.paths import best_key, by_chance, gains_in_key, passages_in
+from coverfuse.features.melody.paths import best_key, best_matches, by_chance
 from coverfuse.features.passages import Passage
 from coverfuse.models import cores
 from coverfuse.models.byte_products import has_fast_bytes
@@ -33,11 +33,10 @@ class TuneAlignment(Scorer):
             return np.array([_similarity(*pair, fast) for pair in pairs], float32).reshape(-1, 1)
 
     def align(self, query: int, candidate: int, most: int) -> list[Passage]:
-        tunes = self._tune(query), self._tune(candidate)
-        semitones, _ = best_key(*tunes)
         passages = []
-        for strength, cells in passages_in(gains_in_key(*tunes, semitones), most):
-            start, end, candidate_start, candidate_end = (cells + np.array([0, 1, 0, 1])) / SPECTRUM_RATE
+        for strength, semitones, rows, columns in best_matches(self._tune(query), self._tune(candidate), most):
+            seconds = np.array([rows.start, rows.stop, columns.start, columns.stop]) / SPECTRUM_RATE
+            start, end, candidate_start, candidate_end = seconds.tolist()
             passages.append(Passage(start, end, candidate_start, candidate_end, strength, (semitones + 5) % 12 - 5))
         return passages
 
@@ -56,4 +55,4 @@ def tune_similarities(tunes: Sequence[np.ndarray]) -> np.ndarray:
 
 def _similarity(query: np.ndarray, candidate: np.ndarray, fast: bool) -> float:
     _, score = best_key(query, candidate, fast=fast)
-    return float(np.log(0.1 + score / by_chance(len(query) * len(candidate))))
+    return float(np.log(0.1 + score / by_chance(len(query), len(candidate))))

@@ -10,7 +10,6 @@ from coverfuse.features.arrays import Arrays, Representation, lengths, presence
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Recording, Request
 from coverfuse.features.resources import NETWORK, Model
-from coverfuse.models import cores
 
 if TYPE_CHECKING:
     from coverfuse.models.melody_encoder import MelodyEncoder
@@ -48,7 +47,9 @@ class Melody(Modality):
 
         def pieces(tracks: Tracks) -> Tracks:
             return [
-                None if (track := tracks[row]) is None else track[round(start * SPECTRUM_RATE) : round(end * SPECTRUM_RATE)]
+                None
+                if (track := tracks[row]) is None
+                else track[round(start * SPECTRUM_RATE) : round(end * SPECTRUM_RATE)]
                 for row, start, end in spans
             ]
 
@@ -61,8 +62,8 @@ class Melody(Modality):
         from coverfuse.features.melody.contour import ContourMatch
         from coverfuse.features.melody.hearing import REST
         from coverfuse.features.melody.matching import TuneAlignment
-        from coverfuse.features.melody.notes import Plainness
-        from coverfuse.features.scorers import TfIdf, judged_by
+        from coverfuse.features.melody.notes import intervals_of
+        from coverfuse.features.scorers import Composition, TfIdf, judged_by
 
         scorers = [
             TfIdf(NGRAMS, collection.array("bag")),
@@ -70,7 +71,8 @@ class Melody(Modality):
             TuneAlignment(ALIGNMENT, collection.array("frames")),
         ]
         sounding_frames = np.array([0 if lead is None else np.count_nonzero(lead != REST) for lead in leads])
-        return judged_by(scorers, sounding_frames, Plainness(leads))
+        intervals = [None if lead is None else intervals_of(lead) for lead in leads]
+        return judged_by(scorers, sounding_frames, Composition(intervals, 12))
 
 
 def _tunes(collection: Collection, frames: Tracks, leads: Tracks) -> Representation:
@@ -96,8 +98,7 @@ def _hear(model: Model, device: str, recording: Recording) -> Arrays:
     spectrum = spectrum_of(recording)
     with NETWORK:
         network = _network(model, device)
-    with cores.busy():
-        return hear(network, spectrum)
+    return hear(network, spectrum)
 
 
 @functools.lru_cache(maxsize=2)

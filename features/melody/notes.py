@@ -1,7 +1,5 @@
 """The notes of a lead, which is a pitch class for each frame, and what is counted from them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from coverfuse.features.bags import weighted_bag
@@ -22,6 +20,11 @@ def notes_of(lead: np.ndarray, shortest: int) -> np.ndarray:
     return pitches[np.diff(pitches, prepend=-1) != 0]
 
 
+def intervals_of(lead: np.ndarray, shortest: int = 1) -> np.ndarray:
+    """The semitones upward, from 1 to 11, from each note to the next."""
+    return np.diff(notes_of(lead, shortest)) % 12
+
+
 def has_tune(lead: np.ndarray) -> bool:
     """Whether the lead moves from note to note, as that of silence, noise, drums or a steady tone does not."""
     return len(notes_of(lead, 2)) >= max(_FEWEST_NOTES, _FEWEST_NOTES_A_FRAME * len(lead))
@@ -31,24 +34,8 @@ def interval_ngrams(lead: np.ndarray) -> np.ndarray | None:
     """A bag of the runs of intervals, which no key or tempo changes. They are counted with and without brief notes."""
     keys, surprises = [np.zeros(0, int)], [np.zeros(0)]
     for shortest in (1, 2):
-        intervals = np.diff(notes_of(lead, shortest)) % 12  # never 0, so runs of different sizes differ
+        intervals = intervals_of(lead, shortest)  # never 0, so runs of different sizes differ
         sizes = [size for size in _SIZES if size <= len(intervals)]
         keys += [np.convolve(intervals, 12 ** np.arange(size), "valid") for size in sizes]
         surprises += [np.convolve(_SURPRISES[intervals], np.ones(size), "valid") for size in sizes]
     return weighted_bag(np.concatenate(keys), np.concatenate(surprises))
-
-
-class Plainness:
-    """How little each lead moves. Two tunes that hold their notes, or keep to a few, match more by chance."""
-
-    def __init__(self, leads: Sequence[np.ndarray | None]):
-        self.by_track = np.array([0.0 if lead is None else _plainness(lead) for lead in leads])
-
-    def __call__(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return self.by_track[queries] * self.by_track[candidates]
-
-
-def _plainness(lead: np.ndarray) -> float:
-    """The chance that two sounding frames of the lead have one pitch class."""
-    counts = np.bincount(lead, minlength=REST + 1)[:REST]
-    return float(np.sqrt(counts @ counts) / max(counts.sum(), 1))

@@ -3,7 +3,8 @@
 A tune is its frames' embeddings, as bytes of shape (time, 12, channels). A key is a rotation of their second axis.
 """
 
-from collections.abc import Iterator
+import itertools
+from typing import NamedTuple
 
 import numpy as np
 from numpy import int16
@@ -13,15 +14,24 @@ from coverfuse.features.melody.hearing import UNIT
 from coverfuse.features.passages import best_paths
 from coverfuse.models.byte_products import byte_products
 
-_SHIFT = 9  # bits dropped from a product of bytes, so that a path through a long song fits in 16 bits
+_SHIFT = 10  # bits dropped from a product of bytes, so that a path through a long song fits in 16 bits
 GAIN = UNIT**2 / 2**_SHIFT  # what a cosine of 1 is worth
-_LIKE = round(0.18 * UNIT**2)  # the product above which two frames add to a path
-GAP = round(0.1 * GAIN)  # the cost of a step off the diagonal
-_BY_CHANCE = 1.9 * GAIN  # times the log of the number of cells: about the best path of non-covers
+_LIKE = round(0.25 * UNIT**2) - 2**_SHIFT // 2  # the product above which two frames add to a path, once rounded
+GAP = 1  # the cost of a step off the diagonal
 _CELLS = 1_200_000  # that the search for the key may take
 _POOLED, _FEWEST_KEYS = 3, 4  # frames in a coarse one, and keys in which coarse ones are aligned
 _ROTATIONS = (np.arange(12)[:, None] + np.arange(12)) % 12
 _CELLS_AT_ONCE = 1 << 17  # their products stay in the cache
+_BLOCK, _BLOCK_OVERLAP = 4000, 1500  # frames: ten minutes, and the length of a song
+
+
+class Match(NamedTuple):
+    """A path: its score as a multiple of ``by_chance``, its key, and its frames of the query and of the candidate."""
+
+    strength: float
+    semitones: int
+    rows: slice
+    columns: slice
 
 
 def in_key(frames: np.ndarray, semitones: int) -> np.ndarray:
@@ -46,9 +56,9 @@ def best_key(query: np.ndarray, candidate: np.ndarray, *, fast: bool = False) ->
     return int(keys[np.argmax(scores)]), max(scores)
 
 
-def by_chance(cells: int) -> float:
-    """About the best score that non-covers reach, among so many pairs of frames."""
-    return _BY_CHANCE * float(np.log(2.0 + cells))
+def by_chance(rows: int, columns: int) -> float:
+    """The score that one pair of non-covers in a hundred reaches, as measured on tunes of 8 s to 4 minutes."""
+    return float(0.95 * GAIN * min(rows, columns) ** 0.43 * max(rows, columns) ** 0.13)
 
 
 def gains_in_key(query: np.ndarray, candidate: np.ndarray, semitones: int) -> np.ndarray:
@@ -59,18 +69,38 @@ def gains_in_key(query: np.ndarray, candidate: np.ndarray, semitones: int) -> np
     return gains
 
 
-def passages_in(gains: np.ndarray, most: int) -> Iterator[tuple[float, np.ndarray]]:
-    """The best path, and further ones that beat chance: each its strength, and its first and last row and column."""
-    least = by_chance(gains.size)
-    for score, cells in best_paths(gains, np.arange(len(gains)), GAP, int(least), most):
-        yield score / least, cells
+def best_matches(query: np.ndarray, candidate: np.ndarray, most: int) -> list[Match]:
+    """The best path and, elsewhere in the query, further ones that beat chance: at most so many, the best first.
+
+    Long recordings are taken in overlapping blocks, each in its own key, which also bounds the memory.
+    """
+    least = by_chance(len(query), len(candidate))
+    matches = []
+    for top, left in itertools.product(_block_starts(len(query)), _block_starts(len(candidate))):
+        blocks = query[top : top + _BLOCK], candidate[left : left + _BLOCK]
+        semitones, _ = best_key(*blocks)
+        gains = gains_in_key(*blocks, semitones)
+        for score, cells in best_paths(gains, np.arange(len(gains)), GAP, int(least), most):
+            rows = slice(top + cells[0], top + cells[1] + 1)
+            columns = slice(left + cells[2], left + cells[3] + 1)
+            matches.append(Match(score / least, semitones, rows, columns))
+    kept: list[Match] = []
+    for match in sorted(matches, key=lambda match: -match.strength):
+        is_free = all(match.rows.stop <= other.rows.start or match.rows.start >= other.rows.stop for other in kept)
+        if not kept or (is_free and match.strength >= 1):
+            kept.append(match)
+    return kept[:most]
+
+
+def _block_starts(length: int) -> range:
+    return range(0, max(length - _BLOCK_OVERLAP, 1), _BLOCK - _BLOCK_OVERLAP)
 
 
 def _path_scores(query: np.ndarray, candidate: np.ndarray, keys: np.ndarray, fast: bool) -> list[int]:
     """The score of the best path in each of the keys."""
     if len(query) > len(candidate):  # a row is filled many cells at a time, so rows should be long
         return _path_scores(candidate, query, -keys, fast)
-    columns = candidate.reshape(len(candidate), -1)
+    columns = in_key(candidate, 0)
     step = max(_CELLS_AT_ONCE // len(columns), 32)
     scores = []
     for semitones in keys:

@@ -50,10 +50,12 @@ def read_score(path: str | Path) -> Score:
     return Score(notes, names, [midi.content_of(event, data) for event in sung], sung["time"])
 
 
-def lyric_bytes(score: Score) -> bytes:
-    """Join a score's syllables into lines. Karaoke files start a line with a slash or a backslash."""
-    text = b"".join(re.sub(rb"^[/\\]", b"\n", syllable) for syllable in score.syllables)
-    return b"\n".join(line.strip() for line in text.replace(b"\0", b"").splitlines() if line.strip())
+def midi_lyrics(path: str | Path) -> str:
+    """A MIDI file's lyrics as lines of text; empty if it has none. MIDI states no encoding, so UTF-8 is assumed."""
+    # Karaoke files start a line with a slash or a backslash.
+    joined = b"".join(re.sub(rb"^[/\\]", b"\n", syllable) for syllable in read_score(path).syllables)
+    lines = joined.replace(b"\0", b"").decode(errors="ignore").splitlines()
+    return "\n".join(line.strip() for line in lines if line.strip())
 
 
 def _sung_events(events: np.ndarray, data: bytes) -> np.ndarray:

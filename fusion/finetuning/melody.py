@@ -17,9 +17,9 @@ from coverfuse.features.melody.matching import tune_similarities
 from coverfuse.features.midi import is_midi
 from coverfuse.features.midi.score import read_score
 from coverfuse.features.spectrum import spectrum_of
-from coverfuse.finetuning.melody_examples.arranging import lead_shares, song_of
 from coverfuse.finetuning.melody_examples.batches import draw_batch
 from coverfuse.finetuning.melody_examples.recordings import Recordings, Track
+from coverfuse.finetuning.melody_examples.songs import lead_shares, song_of
 from coverfuse.finetuning.saving import save_model, schedule_for
 from coverfuse.finetuning.works import (
     average_precisions,
@@ -62,7 +62,9 @@ def finetune(
     encoder = load_encoder(parent.path, config.device)
     recordings = Recordings(encoder, [examples[row] for row in training], version_pairs(works[training]))
     if not recordings.links:
-        raise InputError("no two tracks of one work have a passage of tune in common, so there is nothing to learn from")
+        raise InputError(
+            "no two tracks of one work have a passage of tune in common, so there is nothing to learn from"
+        )
 
     def validate() -> float:
         tunes = [hear(encoder, examples[row].spectrum)["frames"] for row in validation]

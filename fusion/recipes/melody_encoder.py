@@ -6,6 +6,7 @@ The first three are clones of the repositories that the model's card names, and 
 MP3. It trains in several runs, each from the one before. A killed run goes on from its last checkpoint.
 """
 
+import hashlib
 import itertools
 import logging
 import re
@@ -23,14 +24,15 @@ from anyascii import anyascii
 import coverfuse
 from coverfuse.data.provenance import merge_records, training_record
 from coverfuse.eval.splits import assign_folds
-from coverfuse.features.arrays import digest, hash_file
+from coverfuse.features.arrays import digest
 from coverfuse.features.collection import Recording
 from coverfuse.features.midi.lead import marked_part, melodic_parts
 from coverfuse.features.midi.score import read_score
 from coverfuse.finetuning.melody import training_arrays, version_pairs
-from coverfuse.finetuning.melody_examples.arranging import Arranger, Song, song_of, textures_of
+from coverfuse.finetuning.melody_examples.arranging import Arranger, textures_of
 from coverfuse.finetuning.melody_examples.batches import draw_batch
 from coverfuse.finetuning.melody_examples.recordings import Recordings, Track
+from coverfuse.finetuning.melody_examples.songs import Song, song_of
 from coverfuse.models.folders import CARD, WEIGHTS, WORK, save_weights, write_card
 from coverfuse.models.hub import BUNDLED
 from coverfuse.models.melody_encoder import Design, MelodyEncoder, load_encoder
@@ -69,7 +71,7 @@ def is_reported(anthems: pd.DataFrame) -> np.ndarray:
 def marked_songs(lakh: Path, pop909: Path, data: Path) -> pd.DataFrame:
     """The MIDI files whose lyrics or track names mark their tune: ``audio``, ``work``, ``held_out`` and ``song``."""
     pop = ((f"pop909/{path.stem}", path, read_score(path)) for path in sorted(pop909.glob("POP909/*/*.mid")))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for work, path, score in itertools.chain(pop, lakh_scores(lakh, data)):
         parts = melodic_parts(score)
         if parts and marked_part(score, parts) is not None:
@@ -83,7 +85,7 @@ def real_songs(folders: list[Path], pop909: Path, data: Path) -> pd.DataFrame:
     index = pd.read_excel(pop909 / "POP909" / "index.xlsx", engine="calamine")
     transcriptions = dict(zip(index["name"].map(_plain), index["song_id"], strict=True))
     covers80 = {_plain(folder.name) for folder in (data / "covers80" / "covers32k").iterdir()}
-    rows = []
+    rows: list[dict[str, Any]] = []
     for path in sorted(path for folder in folders for path in folder.rglob("*.mp3")):
         work = _plain(path.stem.split(" - ")[0])
         if work not in covers80:
@@ -99,15 +101,19 @@ def real_songs(folders: list[Path], pop909: Path, data: Path) -> pd.DataFrame:
 def piano_covers(picogen: Path) -> pd.DataFrame:
     """Real clips, each followed by its machine-made piano covers. A sixth are held out."""
     root = picogen / "docs" / "assets" / "listenning_test_for_demo"
-    folders = {hash_file(path): path.parent for path in sorted(root.rglob("song.mp3"), reverse=True)}
-    excluded = {hash_file(root / folder / "song.mp3") for folder in _NEAR_COVERS80}
+
+    def work_of(folder: Path) -> str:
+        """Folders repeat, so a clip is known by its content."""
+        return hashlib.md5((folder / "song.mp3").read_bytes(), usedforsecurity=False).hexdigest()[:12]
+
+    folders = {work_of(path.parent): path.parent for path in sorted(root.rglob("song.mp3"), reverse=True)}
     clips = pd.DataFrame(
         {"audio": str(folder / f"{name}.mp3"), "work": work, "is_band": name == "song"}
         for work, folder in folders.items()
         for name in ("song", *_PIANO_COVERS)
-        if work not in excluded
     )
-    return clips.assign(held_out=assign_folds(clips["work"], 6, salt="report") == 0)
+    clips["held_out"] = assign_folds(clips["work"], 6, salt="report") == 0
+    return clips[~clips["work"].isin([work_of(root / folder) for folder in _NEAR_COVERS80])]
 
 
 def anthems(data: Path) -> pd.DataFrame:
@@ -170,7 +176,8 @@ def main(lakh: Path, pop909: Path, picogen: Path, data: Path, soundfont: Path, w
     midi = marked_songs(lakh, pop909, data)
     recordings = pd.concat([real_songs(songs, pop909, data), piano_covers(picogen), anthems(data)], ignore_index=True)
     training, held_out = (
-        material_of(midi[midi["held_out"] == side], recordings[recordings["held_out"] == side]) for side in (False, True)
+        material_of(midi[midi["held_out"] == side], recordings[recordings["held_out"] == side])
+        for side in (False, True)
     )
     timbres = sampled_timbres(soundfont)
     record = record_of(midi, recordings)

@@ -15,12 +15,13 @@ from scipy.ndimage import gaussian_filter1d
 from coverfuse.features.alignment import MARGIN, advance, kernel, new_rows
 from coverfuse.features.cqt import BINS_PER_SEMITONE
 from coverfuse.features.melody.hearing import centred_bytes
-from coverfuse.features.melody.paths import GAP, best_key, gains_in_key, passages_in
+from coverfuse.features.melody.paths import GAP, best_matches, gains_in_key
 from coverfuse.finetuning.melody_examples import FRAMES, room
 from coverfuse.finetuning.melody_examples.arranging import Arranger, Excerpt, Pair
 from coverfuse.models.melody_encoder import NO_LEAD, MelodyEncoder, encode
 
 _MOST_PASSAGES = 8
+_LEAST_STRENGTH = 0.75  # less than chance may reach, since the tracks are known to be of one work
 _DOUBT = 0.03  # the share that another version leaves to a pitch class which it does not have
 _SHARPNESS = 1.5  # the power to which beliefs are raised
 
@@ -48,7 +49,9 @@ class Recordings:
     def __init__(self, encoder: MelodyEncoder, tracks: Sequence[Track], versions: Iterable[tuple[int, int]]):
         encodings = [encode(encoder, track.spectrum) for track in tracks]
         frames = [centred_bytes(embeddings) for embeddings, _ in encodings]
-        beliefs = [shares if track.lead is None else track.lead for track, (_, shares) in zip(tracks, encodings, strict=True)]
+        beliefs = [
+            shares if track.lead is None else track.lead for track, (_, shares) in zip(tracks, encodings, strict=True)
+        ]
         self.spectra = [track.spectrum for track in tracks]
         self.links = [link for first, second in versions for link in _links(first, second, frames)]
         self.leads = _agreed_leads(beliefs, self.links)
@@ -107,15 +110,14 @@ def _transposed(lead: np.ndarray, semitones: int) -> np.ndarray:
 
 
 def _links(first: int, second: int, frames: Sequence[np.ndarray]) -> Iterator[Link]:
-    """The passages of two tracks that match better than chance would have them."""
-    semitones, _ = best_key(frames[first], frames[second])
-    gains = gains_in_key(frames[first], frames[second], semitones)
-    for strength, (top, bottom, left, right) in passages_in(gains, _MOST_PASSAGES):
-        if strength >= 0.8 and bottom - top >= FRAMES // 2:
-            rows, columns = _trace(gains[top : bottom + 1, left : right + 1].copy())
+    """The passages of two tracks that match well enough to learn from."""
+    for match in best_matches(frames[first], frames[second], _MOST_PASSAGES):
+        gains = gains_in_key(frames[first][match.rows], frames[second][match.columns], match.semitones)
+        if match.strength >= _LEAST_STRENGTH and len(gains) >= FRAMES // 2:
+            rows, columns = _trace(gains)
             linked = np.arange(rows[0], rows[-1] + 1)
             lags = gaussian_filter1d(np.interp(linked, rows, columns) - linked, 2.5, mode="nearest")
-            yield Link(first, second, top + linked, left + linked + lags, semitones)
+            yield Link(first, second, match.rows.start + linked, match.columns.start + linked + lags, match.semitones)
 
 
 @kernel
@@ -131,7 +133,9 @@ def _trace(gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     column = width + MARGIN - 1
     rows, columns = [row], [column]
     while True:
-        steps = np.array([totals[row - 1, column - 1], totals[row - 2, column - 1] - GAP, totals[row - 1, column - 2] - GAP])
+        steps = np.array(
+            [totals[row - 1, column - 1], totals[row - 2, column - 1] - GAP, totals[row - 1, column - 2] - GAP]
+        )
         if steps.max() <= 0:
             return np.array(rows[::-1]) - MARGIN, np.array(columns[::-1]) - MARGIN
         row -= 1 + (steps.argmax() == 1)

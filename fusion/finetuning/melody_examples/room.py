@@ -50,7 +50,7 @@ def talk(generator: np.random.Generator) -> np.ndarray:
 def record(power: np.ndarray, generator: np.random.Generator, *, may_talk: bool = True) -> np.ndarray:
     """The magnitudes of this power (``FRAMES``, ``BINS``), as some microphone in some room would pick it up."""
     power = at_level(power, 0)
-    if may_talk and generator.random() < 0.08:
+    if may_talk and generator.random() < 0.1:
         power += at_level(talk(generator), generator.uniform(-10, 4))
     if generator.random() < 0.5:
         power += at_level((noise(generator) * equaliser(generator, 0.7)) ** 2, generator.uniform(-35, -6))

@@ -48,7 +48,9 @@ def draw_manner(kind: str, generator: np.random.Generator) -> Manner:
     lows = Manner(0.06, 0.3, -0.2, 4.5, 0.04, 0.02, 0.0, 0.3, 0.8, 0.35, 0.5, 0.0, 0.0)
     highs = Manner(0.22, 3.0, 0.8, 7.0, 0.28, 0.2, 0.1, 0.9, 2.0, 1.6, 1.1, 0.04, 0.0)
     if kind in ("amateur", "whistler"):
-        lows = lows._replace(vibrato=-0.6, intonation=0.1, consonants=0.0, formants=0.0, fundamental=0.7, narrowing=-0.15)
+        lows = lows._replace(
+            vibrato=-0.6, intonation=0.1, consonants=0.0, formants=0.0, fundamental=0.7, narrowing=-0.15
+        )
         highs = highs._replace(vibrato=0.5, intonation=0.55, drift=0.8, wander=0.35, glide=0.3, fundamental=3.0)
         highs = highs._replace(narrowing=0.22)
     if kind == "whistler":
