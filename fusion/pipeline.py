@@ -17,7 +17,7 @@ from coverfuse.answers import grouping
 from coverfuse.catalogue.catalogue import Catalogue, Extracted
 from coverfuse.catalogue.index import Index
 from coverfuse.data.direction import orient_systems
-from coverfuse.data.identity import identified, with_sources
+from coverfuse.data.identity import with_sources
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.outside import choose_comparisons
@@ -27,9 +27,9 @@ from coverfuse.data.queries import is_candidate, is_query, read_queries
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import Representation
 from coverfuse.features.resources import Resources
-from coverfuse.indexing import upgrade
-from coverfuse.indexing.editing import reads_files
-from coverfuse.indexing.indexer import Indexer
+from coverfuse.indexing.building import index_in_memory
+from coverfuse.indexing.columns import reads_files
+from coverfuse.indexing.opening import up_to_date
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.schema import FILES, UNREADABLE
 from coverfuse.io.tables import Source, as_path
@@ -222,7 +222,7 @@ class Pipeline:
             log.info("using training-free fusion, as the default ranker does not know %s", unknown)
         depth = depth_for(listing.top)
         if catalogue.extracted.given is None:
-            check_pair_limit(len(queries), int(catalogue.offered.sum()), depth)
+            check_pair_limit(len(queries), int(catalogue.is_candidate.sum()), depth)
 
         trained_on = ranker.trained_on_ if ranker else {}
         batches = []
@@ -292,19 +292,16 @@ class Pipeline:
         index, source = Index.open(folder, self.resources.cache), str(folder)
         modalities = select_indexed(index, source, config, self._rankers_modalities)
         resources = with_models_of(index, source, config, self.resources)
-        if upgrade.is_outdated(index, source, modalities, resources):
-            home = Store(config.store).folder / "indexes"
-            index = upgrade.upgraded_copy(index, source, modalities, resources, home)
+        index = up_to_date(index, source, modalities, resources, Store(config.store))
         return Catalogue(index, Extracted.nothing(), modalities, resources)
 
     def _index_in_memory(self, tracks: pd.DataFrame, in_time: bool) -> Catalogue:
         if self.config.scores:
             raise InputError("outside scores cannot be indexed: use `rank` or `rerank` with them")
-        tracks = identified(tracks[is_candidate(tracks)], self.resources.cache)
         modalities = select(tracks, [], self.config, self._rankers_modalities).modalities
         if in_time:
             modalities = cutting.cuttable(modalities) or modalities
-        index = Indexer(modalities, self.resources).build(tracks, model_options(self.config))
+        index = index_in_memory(tracks, modalities, self.resources, model_options(self.config))
         return Catalogue(index, Extracted.nothing(), modalities, self.resources)
 
     def _select(self, inputs: Inputs) -> tuple[Selection, Resources, dict[str, Representation]]:
@@ -312,7 +309,9 @@ class Pipeline:
 
         If the tracks are an index's, and their files are not all there, the models and the arrays are the index's.
         """
-        choose = functools.partial(select, systems=inputs.systems, config=self.config, usual=self._rankers_modalities)
+        choose = functools.partial(
+            select, systems=inputs.systems, config=self.config, trained_on=self._rankers_modalities
+        )
         if inputs.index is None or _has_all_files(inputs.tracks):
             return choose(inputs.tracks), self.resources, {}
         selection = choose(with_sources(Index.open(inputs.index, self.resources.cache).segments.tracks()))
@@ -320,7 +319,7 @@ class Pipeline:
             return selection, self.resources, {}
         config = config_from(vars(self.config) | {"scores": None, "modalities": selection.modalities})
         indexed = self._open_folder(inputs.index, config)
-        row_by_id = pd.Series(np.flatnonzero(indexed.offered), indexed.ids[indexed.offered])
+        row_by_id = pd.Series(np.flatnonzero(indexed.is_candidate), indexed.ids[indexed.is_candidate])
         from_files = [modality.name for modality in selection.modalities if reads_files(modality)]
         arrays = extraction.carry(indexed, row_by_id[inputs.tracks["id"]].to_numpy(), from_files)
         return selection, indexed.resources, arrays
