@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from coverfuse.models.chroma_encoder import KeyConv
-from coverfuse.models.devices import mixed_precision, pick_device, share_cores
+from coverfuse.models.devices import exclusive, mixed_precision, pick_device, share_cores
 from coverfuse.models.folders import load_weights, read_card
 from coverfuse.models.layers import Matrix
 
@@ -159,10 +159,10 @@ def encode(encoder: MelodyEncoder, spectrum: np.ndarray) -> tuple[np.ndarray, np
     padded = torch.from_numpy(np.pad(spectrum, ((0, -len(spectrum) % _MARGIN), (0, 0)))).float()
     frames, leads = [], []
     share_cores()
-    with mixed_precision(device):
+    with exclusive(device), mixed_precision(device):
         for start in range(0, len(spectrum), _CHUNK):
             margin = min(start, _MARGIN)
             encoding = encoder(padded[None, start - margin : start + _CHUNK + _MARGIN].to(device))
             frames.append(encoding.frames[0, margin : margin + _CHUNK])
             leads.append(encoding.lead[0, margin : margin + _CHUNK].exp())
-    return torch.cat(frames)[: len(spectrum)].cpu().numpy(), torch.cat(leads)[: len(spectrum)].cpu().numpy()
+        return torch.cat(frames)[: len(spectrum)].cpu().numpy(), torch.cat(leads)[: len(spectrum)].cpu().numpy()

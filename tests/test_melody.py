@@ -199,6 +199,15 @@ def test_a_drawn_spectrum_is_that_of_the_samples(scores):
     assert np.corrcoef(drawn[: len(heard)].ravel(), heard.ravel())[0, 1] > 0.93
 
 
+def test_a_span_of_a_midi_file_is_that_part_of_its_spectrum(scores):
+    def spectrum(**span):
+        return shared.spectrum_of(coverfuse.Recording({"audio": scores["audio"][0], **span}, set()))
+
+    assert np.array_equal(spectrum(audio_start=10, audio_end=20), spectrum()[65:129])
+    with pytest.raises(UnreadableFileError, match="no music from 500 s"):
+        spectrum(audio_start=500)
+
+
 def test_pooled_frames_give_the_chroma_of_long_ones(scores):
     samples = midi_samples(scores["audio"][0])
     long_frames = cqt(samples, hop=7425, lowest=65.406, octaves=6, bins_per_octave=36)

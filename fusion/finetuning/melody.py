@@ -16,17 +16,17 @@ from coverfuse.features.melody.hearing import hear, in_tune
 from coverfuse.features.melody.matching import tune_similarities
 from coverfuse.features.midi import is_midi
 from coverfuse.features.midi.score import read_score
-from coverfuse.features.spectrum import spectrum_of
+from coverfuse.features.spectrum import frames_of_span, spectrum_of
 from coverfuse.finetuning.melody_examples.batches import draw_batch
 from coverfuse.finetuning.melody_examples.recordings import Recordings, Track
 from coverfuse.finetuning.melody_examples.songs import lead_shares, song_of
-from coverfuse.finetuning.saving import save_model, schedule_for
+from coverfuse.finetuning.saving import resumable_schedule, save_model
 from coverfuse.finetuning.works import (
-    average_precisions,
     before_and_after,
     labelled_collection,
+    mean_average_precision,
     split_works,
-    with_answers,
+    with_extracted,
 )
 from coverfuse.io.tables import Source
 from coverfuse.models.folders import read_card, save_weights
@@ -52,7 +52,7 @@ def finetune(
     """Train on passages that the base model can align. Returns the MAP on held-out works, before and after."""
     tracks, collection = labelled_collection(data, config)
     request = Request("melody-example", _EXAMPLE_VERSION, collection.has("audio"), training_arrays, network=False)
-    answered = with_answers(collection, [request])
+    answered = with_extracted(collection, [request])
     examples = {row: Track(**arrays) for row, arrays in enumerate(answered.results(request.name)) if arrays}
     training, held_out = split_works(tracks["work"], presence(answered.parts(request.name, "spectrum")))
     works = tracks["work"].to_numpy(str)
@@ -68,10 +68,10 @@ def finetune(
 
     def validate() -> float:
         tunes = [hear(encoder, examples[row].spectrum)["frames"] for row in validation]
-        return float(average_precisions(tune_similarities(tunes), works[validation]).mean())
+        return mean_average_precision(tune_similarities(tunes), works[validation])
 
     spectra = [digest(example.spectrum) for example in examples.values()]
-    schedule = schedule_for(output, steps, spectra, digest(works), parent.digest)
+    schedule = resumable_schedule(output, steps, spectra, digest(works), parent.digest)
     runs = parent.card.get("runs", 0)  # each draws other batches than those before it
     history = train_melody_encoder(
         encoder,
@@ -99,7 +99,8 @@ def training_arrays(recording: Recording) -> Arrays:
     if not is_midi(recording.track["audio"]):
         return {"spectrum": spectrum}
     tune = song_of(read_score(recording.track["audio"])).tune
-    return {"spectrum": spectrum, "lead": lead_shares(tune, len(spectrum))}
+    start = frames_of_span(recording).start
+    return {"spectrum": spectrum, "lead": lead_shares(tune, start + len(spectrum))[start:]}
 
 
 def version_pairs(works: Sequence[str] | np.ndarray) -> list[tuple[int, int]]:
