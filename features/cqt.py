@@ -11,7 +11,7 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
-from coverfuse.features.decoding import RATE
+from coverfuse.features.sampling import RATE
 
 # The spectrum that chroma and melody share.
 HOP = 2475  # samples: a third of a chroma frame

@@ -16,11 +16,11 @@ from av.container import InputContainer
 
 from coverfuse.errors import UnreadableFileError
 from coverfuse.features.containers import decode_packet, default_stream, links_of, open_audio, read_frames, read_packets
+from coverfuse.features.midi import is_midi
+from coverfuse.features.sampling import LONGEST_HOURS, RATE
 from coverfuse.features.spans import Audio, FileSpan
 
-RATE = 16000  # Whisper's, and ample for chroma, so one decoding serves every modality
-LONGEST_HOURS = 4  # of a recording that is held whole
-LONGEST_SCAN_HOURS = 72  # of one that is taken in pieces
+LONGEST_SCAN_HOURS = 72  # of a recording that is taken in pieces
 _BLOCK = 1 << 17  # samples that are converted at once
 _WARM_UP = 2  # seconds decoded before a span starts, since a frame may depend on those before it
 _BROADCAST_FORMATS = ("mpeg", "mpegts")  # their clocks may jump, so a time is found by decoding up to it
@@ -73,7 +73,7 @@ def seconds_of(audio: object) -> float:
     span = _as_span(audio)
     try:
         return max(0, _seconds_up_to(span.path, span.end) - span.start)
-    except (av.FFmpegError, OSError):
+    except (av.FFmpegError, OSError, UnreadableFileError):
         return 0
 
 
@@ -125,7 +125,7 @@ def _checked_blocks(span: FileSpan, hours: float) -> Iterator[np.ndarray]:
 def _is_far_longer(span: FileSpan, seconds: float) -> bool:
     """Return whether both a file's header and its packets put a span well past a limit, which saves decoding it."""
     end = span.start + seconds * _LENGTH_MARGIN
-    if span.end < end:
+    if span.end < end or is_midi(span.path):  # a MIDI file's length is checked as it is read
         return False
     with open_audio(span.path) as container:
         stated_seconds = (container.duration or 0) / av.time_base
@@ -134,6 +134,10 @@ def _is_far_longer(span: FileSpan, seconds: float) -> bool:
 
 def _seconds_up_to(path: str | Path, most: float) -> float:
     """Return a file's length by its packets, or ``most`` seconds if it is longer."""
+    if is_midi(path):
+        from coverfuse.features.midi.score import read_score
+
+        return min(most, float(read_score(path).notes["end"].max()))
     total = 0.0
     for link in links_of(path):
         for seconds in _packet_seconds(link):
@@ -173,6 +177,11 @@ def _span_blocks(span: FileSpan) -> Iterator[np.ndarray]:
 
 def _blocks_from(path: str | Path, seconds: float) -> Iterator[tuple[int, np.ndarray]]:
     """Yield a file's samples in blocks, from ``seconds`` or before, each with the number of its first sample."""
+    if is_midi(path):
+        from coverfuse.features.midi.rendering import midi_samples
+
+        yield 0, midi_samples(path)
+        return
     position = 0
     for link in links_of(path):
         may_seek = link is path and seconds > _WARM_UP and _can_seek(path, seconds - _WARM_UP)

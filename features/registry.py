@@ -9,7 +9,7 @@ from typing import Any
 from coverfuse.errors import InputError, first_line
 from coverfuse.features.base import Modality
 
-BUILT_IN = ("audio", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
+BUILT_IN = ("audio", "melody", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
 SAME_WORDS = ("phonemes", "lyrics")  # these hear the same words, so together they count for less than their sum
 ENTRY_POINTS = "coverfuse.modalities"  # the group under which an installed package lists its modalities
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 FORMAT = 2
-MODEL_KINDS = ("phonemes", "chroma", "xcover", "titles", "pairs", "lyrics")  # what ``finetune`` makes
+MODEL_KINDS = ("phonemes", "chroma", "melody", "xcover", "titles", "pairs", "lyrics")  # what ``finetune`` makes
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 WORK = ".unfinished"  # inside the folder: checkpoints, and a model while it is written

@@ -15,8 +15,9 @@ from coverfuse.features.lyrics.whitening import whitened_meanings, whitened_stat
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Cosine, MaxMean, Strings, TfIdf, with_null_covariates
 from coverfuse.features.sentences import sentence_vectors
-from coverfuse.features.speech.requests import may_have_singing, speech_models
-from coverfuse.features.text.cleaning import clean_lyrics, clean_transcript, words_of
+from coverfuse.features.speech.requests import speech_models
+from coverfuse.features.speech.sung_text import lyrics_of, midi_lyrics_requests, needs_hearing
+from coverfuse.features.text.cleaning import clean_transcript, words_of
 from coverfuse.models.hub import SENTENCE_MODEL
 
 TFIDF = Feature("tfidf", 2.0)
@@ -39,7 +40,7 @@ class Lyrics(Modality):
 
     def models(self, collection: Collection) -> dict[str, Model]:
         models = {}
-        if self.requests(collection):
+        if needs_hearing(collection, "lyrics").any():
             models["whisper"] = speech_models(collection.resources).whisper
         if collection.has(*self.columns).any():
             models["sbert"] = collection.find_model(SENTENCE_MODEL)
@@ -49,8 +50,11 @@ class Lyrics(Modality):
         return models
 
     def requests(self, collection: Collection) -> list[Request]:
-        rows = collection.has("audio") & ~collection.has("lyrics") & may_have_singing(collection)
-        return [speech_models(collection.resources).transcript_request(rows)] if rows.any() else []
+        requests = midi_lyrics_requests(collection, "lyrics")
+        rows = needs_hearing(collection, "lyrics")
+        if rows.any():
+            requests.append(speech_models(collection.resources).transcript_request(rows))
+        return requests
 
     def represent(self, collection: Collection) -> Representation:
         texts = lyrics_of(collection)
@@ -112,15 +116,6 @@ class WordPairs(TfIdf):
     def chance(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """Score against the candidate read backwards, which keeps its vocabulary and loses its lines."""
         return np.asarray(self.bags[queries].multiply(self.reversed_bags[candidates]).sum(1))[:, 0]
-
-
-def lyrics_of(collection: Collection) -> list[str]:
-    """Return each track's cleaned lyrics, transcribed or else supplied; empty if it has none."""
-    sources = zip(collection.parts("transcript", "text"), collection.text("lyrics"), strict=True)
-    texts = [
-        clean_lyrics(supplied) if transcript is None else unpack_text(transcript) for transcript, supplied in sources
-    ]
-    return [text if may_be_sung else "" for text, may_be_sung in zip(texts, may_have_singing(collection), strict=True)]
 
 
 def represent_words(texts: Sequence[str]) -> Representation:

@@ -5,8 +5,14 @@ from pathlib import Path
 MIDI_ENDINGS = (".mid", ".midi", ".kar")
 
 
+def has_midi_ending(source: object) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(MIDI_ENDINGS)
+
+
 def is_midi(source: object) -> bool:
-    """Whether this is the path of a file that starts as MIDI does, whatever it is called."""
+    """Tell whether this is the path of a file that is named as MIDI, or that starts as MIDI does."""
+    if has_midi_ending(source):
+        return True
     if not isinstance(source, str | Path):
         return False
     try:

@@ -11,9 +11,9 @@ from numpy import float32
 
 from coverfuse.features.alignment import kernel
 from coverfuse.features.cqt import BINS, BINS_PER_SEMITONE, LOWEST_HERTZ, LOWEST_NOTE, SPECTRUM_RATE
-from coverfuse.features.decoding import RATE
 from coverfuse.features.midi.lead import lead_notes
 from coverfuse.features.midi.score import DRUMS, Score, read_score
+from coverfuse.features.sampling import RATE
 
 PEAK_REACH = 1.5  # bins on each side of a partial that respond to it
 AGES = 7  # frames of a note that a timbre holds

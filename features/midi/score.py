@@ -8,8 +8,8 @@ import numpy as np
 
 from coverfuse.errors import UnreadableFileError
 from coverfuse.features.alignment import kernel
-from coverfuse.features.decoding import LONGEST_HOURS
 from coverfuse.features.midi import events as midi
+from coverfuse.features.sampling import LONGEST_HOURS
 
 DRUMS = 128  # stands for the drum kit, after General MIDI's 128 programs
 # Times are in seconds, and ``level`` is an amplitude of up to 1. A part is one channel of one track.

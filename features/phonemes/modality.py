@@ -9,10 +9,10 @@ from coverfuse.features.arrays import Arrays, Representation, last_times, length
 from coverfuse.features.bags import weighted_bag
 from coverfuse.features.base import Feature, Modality, Scorer
 from coverfuse.features.collection import Collection, Request
-from coverfuse.features.lyrics.modality import lyrics_of
 from coverfuse.features.resources import Model
 from coverfuse.features.scorers import Composition, Strings, TfIdf, with_null_covariates
-from coverfuse.features.speech.requests import may_have_singing, speech_models
+from coverfuse.features.speech.requests import speech_models
+from coverfuse.features.speech.sung_text import lyrics_of, may_have_singing, midi_lyrics_requests, needs_hearing
 from coverfuse.features.text.inventory import PHONES, SURPRISALS, from_ipa, from_numbers, to_ipa, to_numbers
 
 LEVENSHTEIN = Feature("levenshtein", 0.5)
@@ -34,15 +34,18 @@ class Phonemes(Modality):
     oldest_version = 1
 
     def models(self, collection: Collection) -> dict[str, Model]:
-        if not self.requests(collection):
+        if not needs_hearing(collection, "phonemes", "lyrics").any():
             return {}
         speech = speech_models(collection.resources)
         recogniser = speech.ctc or speech.head
         return {"recogniser": recogniser} if recogniser else {"whisper": speech.whisper}
 
     def requests(self, collection: Collection) -> list[Request]:
-        rows = collection.has("audio") & ~collection.has("phonemes", "lyrics") & may_have_singing(collection)
-        return [speech_models(collection.resources).phones_request(rows)] if rows.any() else []
+        requests = midi_lyrics_requests(collection, "phonemes", "lyrics")
+        rows = needs_hearing(collection, "phonemes", "lyrics")
+        if rows.any():
+            requests.append(speech_models(collection.resources).phones_request(rows))
+        return requests
 
     def represent(self, collection: Collection) -> Representation:
         numbers = [to_numbers(track) for track in phones_of(collection)]

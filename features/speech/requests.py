@@ -10,7 +10,7 @@ import numpy as np
 
 from coverfuse.errors import InputError
 from coverfuse.features.arrays import Arrays, pack_text, unpack_text
-from coverfuse.features.collection import Collection, Recording, Request
+from coverfuse.features.collection import Recording, Request
 from coverfuse.features.resources import BUNDLED_PREFIX, NETWORK, Cache, Model, Resources
 from coverfuse.models.folders import read_card
 from coverfuse.models.hub import BUNDLED, WHISPER
@@ -108,11 +108,6 @@ def encoder_fingerprint(whisper: Model, cache: Cache) -> str:
         entry = {"text": pack_text(fingerprint(whisper.path))}
         cache.put("whisper-encoder", whisper.weights_digest, entry)
     return unpack_text(entry["text"])
-
-
-def may_have_singing(collection: Collection) -> np.ndarray:
-    """Return False for the tracks that the user marked as instrumental."""
-    return np.array(collection.text("instrumental")) != "True"
 
 
 @functools.lru_cache(maxsize=1)

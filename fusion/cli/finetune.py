@@ -53,6 +53,21 @@ def chroma(
 
 
 @app.command()
+@shared.takes("store", "device", "jobs")
+def melody(
+    tracks: shared.Tracks,
+    output: shared.Folder,
+    steps: Steps = 1000,
+    base: Annotated[Path | None, Option(help="Start from this earlier run's folder.")] = None,
+    learning_rate: Annotated[float, Option(min=0, help="The peak learning rate.")] = 5e-4,
+    **options: Any,
+) -> None:
+    """Train the melody encoder on tracks with works and audio or MIDI."""
+    options |= {"steps": steps, "base": base, "learning_rate": learning_rate}
+    show_table(coverfuse.finetune("melody", tracks, output=output, **options))
+
+
+@app.command()
 @shared.takes("whisper", "store", "device", "jobs")
 def xcover(
     tracks: shared.Tracks,

@@ -41,14 +41,14 @@ def finetune(
     """Train a model, which the other functions then take in ``models``. An option left out has its kind's default.
 
     Args:
-        kind: The model to train: "phonemes", "chroma", "xcover", "titles", "pairs" or "lyrics".
+        kind: The model to train: "phonemes", "chroma", "melody", "xcover", "titles", "pairs" or "lyrics".
         data: Tracks with works. For phonemes, line-timed lyrics; for titles and pairs, labelled pairs also do.
         output: The folder to save the model in.
-        steps: The number of training steps, for phonemes (2,000), chroma (1,000) and xcover (20,000).
+        steps: The number of training steps, for phonemes (2,000), chroma and melody (1,000) and xcover (20,000).
         epochs: The greatest number of epochs, for titles and pairs (3) and lyrics (50). The best epoch is kept.
         from_scratch: For phonemes and chroma: do not start from the bundled model.
-        base: For chroma, titles and pairs: the folder or the Hugging Face name of the model to start from.
-        learning_rate: For chroma: the peak learning rate (0.001, or 0.005 from scratch).
+        base: For chroma, melody, titles and pairs: the folder or the Hugging Face name of the model to start from.
+        learning_rate: The peak learning rate, for chroma (0.001, or 0.005 from scratch) and melody (0.0005).
         minutes: For phonemes: the most minutes of audio to use for each language (300).
         exclude: For titles and pairs: tracks or pairs that you will report on, whose songs are not trained on.
         folds: For lyrics: the number of folds into which cross-validation splits the works (5).

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from coverfuse.errors import some
+from coverfuse.features.midi import MIDI_ENDINGS
 
 # Lossless formats come first: where a cue sheet could mean several files, the earliest ending here wins.
 _ENDINGS = """flac wav wave w64 rf64 bwf ape wv tta tak shn aif aiff aifc caf au snd voc sph dsf dff mlp thd
@@ -13,11 +14,11 @@ _ENDINGS = """flac wav wave w64 rf64 bwf ape wv tta tak shn aif aiff aifc caf au
     amr awb 3ga ra oma aa3 f4a
     mp4 m4v mov qt 3gp 3gpp 3g2 f4v mkv webm ogv ogm avi divx wmv asf flv rm rmvb mpg mpeg mpe m2p vob ts mts m2ts m2t
     mxf nut dv wtv"""
-AUDIO_ENDINGS = tuple(f".{ending}" for ending in _ENDINGS.split())
+AUDIO_ENDINGS = tuple(f".{ending}" for ending in _ENDINGS.split()) + MIDI_ENDINGS
 CUE_ENDING = ".cue"
 _ALSO_SOURCE_CODE = (".ts", ".mts", ".dts", ".nut")  # TypeScript, device trees and Squirrel
-# Music that we cannot decode: scores, modules of trackers, copy-protected files and disc images.
-_UNREAD_ENDINGS = {f".{e}" for e in "mid midi kar rmi xm it s3m sid m4p aa aax ofr iso cda".split()}
+# Music that we cannot decode: MIDI in RIFF, modules of trackers, copy-protected files and disc images.
+_UNREAD_ENDINGS = {f".{e}" for e in "rmi xm it s3m sid m4p aa aax ofr iso cda".split()}
 _MOST_PROBED = 20  # files of an unknown ending that turn out to have no audio, after which it is taken to hold none
 log = logging.getLogger(__name__)
 
