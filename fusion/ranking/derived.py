@@ -12,7 +12,6 @@ import numpy as np
 
 from coverfuse.data.pairs import Pairs
 from coverfuse.errors import InputError
-from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.durations import is_clip, is_long
 from coverfuse.io.schema import derived_column, kind_of
 from coverfuse.ranking.diffusion import diffusion_gains
@@ -21,9 +20,6 @@ from coverfuse.ranking.normalisation import Normaliser
 Source = TypeVar("Source")
 NEUTRAL_Z_SCORE = 1.5  # lies between a mismatch and a match
 _NEUTRAL_RECIPROCAL_RANK = 0.2
-BEST_CANDIDATES = 10  # how many of a query's candidates get the inputs that need an alignment
-_SECONDS_PER_WORK = 30  # a long query may hold a work for each such stretch, and has as many best candidates
-_LOG_RATIO_PER_Z = 3  # about the slope of the bundled calibration curves
 
 
 @dataclass(frozen=True)
@@ -63,18 +59,13 @@ class ModalityScores(Protocol):
     seconds: np.ndarray  # each track's length; 0 if it is not known
     amounts: np.ndarray | None  # for each track, how much there is to compare
     hears_any_sound: bool
+    whole_summary: np.ndarray  # the same, before any part of a long recording stood for it; see retrieval/parts.py
     can_cut: bool
     summarise: Callable[[Pairs], np.ndarray] | None  # gives the summary of other pairs, if they can be scored
 
     @property
     def path_extents(self) -> np.ndarray | None:
         """``Scorer.path_extents`` of each query's best matches. The other pairs have empty extents."""
-
-    def best_parts(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for the ``wanted`` pairs, the summary of the longer track's best part, and its share of that track.
-
-        Both are NaN for the other pairs, and where no part stands out.
-        """
 
 
 def feature_columns(column: str, raw: np.ndarray, scores: FeatureScores) -> dict[str, np.ndarray]:
@@ -145,27 +136,14 @@ def _neighbours(modality: ModalityScores) -> np.ndarray:
     query_seconds = modality.seconds[modality.pairs.queries]
     candidate_seconds = modality.seconds[modality.pairs.candidates]
     may_be_medley = is_long(candidate_seconds) & (candidate_seconds > 2 * query_seconds)
-    return diffusion_gains(modality.pairs, modality.summary, modality.summarise, ~may_be_medley)
+    # A candidate is linked to others as a whole, so a match with only its part must not spread to them.
+    summary = np.where(is_long(query_seconds), modality.summary, modality.whole_summary)
+    return diffusion_gains(modality.pairs, summary, modality.summarise, ~may_be_medley)
 
 
 def _part(modality: ModalityScores) -> np.ndarray | None:
-    """What the summary gains if the best part of a long recording stands for all of it.
-
-    One part among n is n times as likely to match by chance, so its log-likelihood ratio is lowered by log n.
-    """
-    if not modality.can_cut:
-        return None
-    query_seconds = modality.seconds[modality.pairs.queries]
-    candidate_seconds = modality.seconds[modality.pairs.candidates]
-    wanted = is_long(np.maximum(query_seconds, candidate_seconds)) & ~np.isnan(modality.summary)
-    gains = np.zeros(len(wanted))
-    if wanted.any():
-        depths = np.maximum(BEST_CANDIDATES, query_seconds / _SECONDS_PER_WORK)
-        wanted &= ranks_within(modality.pairs.queries, modality.summary) <= depths
-        summaries, shares = modality.best_parts(wanted)
-        corrected = summaries + np.log(shares) / _LOG_RATIO_PER_Z
-        gains = np.fmax(corrected - modality.summary, 0)
-    return _where_compared(modality, gains)
+    """How much of the summary is owed to the best part of a long recording standing for all of it."""
+    return modality.summary - modality.whole_summary if modality.can_cut else None
 
 
 def _coverage(modality: ModalityScores) -> np.ndarray | None:
@@ -208,7 +186,7 @@ MODALITY_INPUTS: list[DerivedInput[ModalityScores]] = [
     DerivedInput("clip", _clip, neutral=0, monotone=False, readers="calibration"),
     DerivedInput("neighbours", _neighbours, neutral=0, monotone=True, readers="trees"),
     DerivedInput("coverage", _coverage, neutral=0, monotone=True, readers="trees"),
-    DerivedInput("part", _part, neutral=0, monotone=True),
+    DerivedInput("part", _part, neutral=0, monotone=True, readers="trees"),
 ]
 # A column for each two modalities, such as ``audio+phonemes@agreement``.
 JOINT_INPUTS: list[DerivedInput[tuple[ModalityScores, ModalityScores]]] = [

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.features.registry import SAME_WORDS
-from coverfuse.io.schema import derived_column, modalities_of, summary_column
+from coverfuse.io.schema import modalities_of, summary_column
 from coverfuse.models.folders import read_card
 from coverfuse.models.hub import BUNDLED
 from coverfuse.ranking.calibration import NO_EVIDENCE, Calibrations
@@ -22,12 +22,10 @@ def evidence(table: pd.DataFrame, modalities: Sequence[str]) -> np.ndarray:
     """Turn each summary into something like a log-likelihood ratio of being a cover, as (pairs, modalities).
 
     A match counts in full. A mismatch counts against a pair only mildly, since a cover may be translated,
-    retitled or reharmonised. A modality that cannot tell gives 0, which lies between the two. The best part
-    of a long recording counts in place of the whole, where it matches better.
+    retitled or reharmonised. A modality that cannot tell gives 0, which lies between the two.
     """
     summaries = table.reindex(columns=list(map(summary_column, modalities))).to_numpy(np.float32)
-    part_gains = table.reindex(columns=[derived_column(name, "part") for name in modalities]).to_numpy(np.float32)
-    excess = np.nan_to_num(summaries + np.nan_to_num(part_gains) - NEUTRAL_Z_SCORE)
+    excess = np.nan_to_num(summaries - NEUTRAL_Z_SCORE)
     ratios = _MISMATCH_SLOPE * excess + (1 - _MISMATCH_SLOPE) * _softplus(excess)
 
     hears_words = np.isin(modalities, SAME_WORDS)

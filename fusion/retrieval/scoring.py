@@ -14,14 +14,15 @@ from coverfuse.data.systems import Lists
 from coverfuse.eval.metrics import ranks_within
 from coverfuse.features.base import Feature, Modality
 from coverfuse.io.schema import COHORT, derived_column, joint_owner
-from coverfuse.ranking.derived import BEST_CANDIDATES, JOINT_INPUTS, MODALITY_INPUTS, NEUTRAL_Z_SCORE, derived_columns
+from coverfuse.ranking.derived import JOINT_INPUTS, MODALITY_INPUTS, NEUTRAL_Z_SCORE, derived_columns
 from coverfuse.ranking.summary import summarise
 from coverfuse.retrieval.cutting import cuttable, with_cuts
 from coverfuse.retrieval.normalised_scorer import Columns, NormalisedScorer
 from coverfuse.retrieval.pair_scores import content_keys, map_on_threads
-from coverfuse.retrieval.parts import best_parts
+from coverfuse.retrieval.parts import best_parts, in_place_of_wholes, worth_a_part
 from coverfuse.runtime.workers import ONE_BLAS_THREAD
 
+_PATH_DEPTH = 10  # how many of a query's best candidates have their paths traced
 _COSTS = ("quick", "slow", "costly")  # the order in which a modality's scorers run
 
 
@@ -58,8 +59,11 @@ class Scoring:
         modalities = {}
         with ONE_BLAS_THREAD:
             for name in self.scorers:
-                feature_columns, summary = self.features(name, positions, as_lists=True)
-                modalities[name] = _ScoredModality(self, name, positions, summary, with_parts)
+                feature_columns, whole_summary = self.features(name, positions, as_lists=True)
+                summary = whole_summary
+                if with_parts and cuttable(self.modalities_named(name)):
+                    summary = self._use_best_parts(name, positions, feature_columns, whole_summary)
+                modalities[name] = _ScoredModality(self, name, positions, summary, whole_summary)
                 columns |= feature_columns
                 columns |= derived_columns(name, MODALITY_INPUTS, modalities[name], for_ranker=for_ranker)
             for first, second in itertools.combinations(modalities, 2):
@@ -85,6 +89,10 @@ class Scoring:
             features |= scorer.features
         return columns, summarise(columns, features)
 
+    def modalities_named(self, name: str) -> list[Modality]:
+        """Return the modality of this name, or none if it is an outside system's."""
+        return [modality for modality in self.catalogue.modalities if modality.name == name]
+
     def positions(self, pairs: Pairs) -> Pairs:
         """Convert pairs of the catalogue's rows to pairs of the view's positions."""
         return Pairs(self.view.positions(pairs.queries), self.view.positions(pairs.candidates))
@@ -96,6 +104,44 @@ class Scoring:
             for scorer in itertools.chain(*self.scorers.values())
             for column, scores in zip(scorer.features, scorer.cohort_scores, strict=True)
         }
+
+    def _use_best_parts(self, name: str, pairs: Pairs, columns: Columns, summary: np.ndarray) -> np.ndarray:
+        """Wherever a long track's best part matches better than all of it, put its z-scores into the ``columns``.
+
+        Return the summary that results. The raw features stay those of the wholes.
+        """
+        places = worth_a_part(pairs, summary, self.view.seconds)
+        if not len(places):
+            return summary
+        # A pair has the same best part from either side, so each is worked out once, with its longer track first.
+        tried = pairs[places]
+        is_query_longer = self.view.seconds[tried.queries] >= self.view.seconds[tried.candidates]
+        keys = np.where(is_query_longer, tried.keys(), tried.swapped().keys())
+        distinct_keys, repeats = np.unique(keys, return_inverse=True)
+        parts = self._scored_parts(name, Pairs.from_keys(distinct_keys)).reindex(repeats)
+        by_parts = in_place_of_wholes(columns, parts, is_query_longer)
+
+        features = {column: feature for scorer in self.scorers[name] for column, feature in scorer.features.items()}
+        is_better = summarise(by_parts, features) > summary[places]
+        for column, values in by_parts.items():
+            columns[column][places[is_better]] = values[is_better]
+        return summarise(columns, features)
+
+    def _scored_parts(self, name: str, pairs: Pairs) -> pd.DataFrame:
+        """Cut out the part of each query that best matches its candidate, and add its feature columns as a query."""
+        (modality,) = self.modalities_named(name)
+        rows = Pairs(self.view.rows[pairs.queries], self.view.rows[pairs.candidates])
+        parts = best_parts(self.catalogue, self.view, modality, rows)
+        if parts.empty:
+            return parts
+        catalogue, part_rows = with_cuts(self.catalogue, parts, [modality])
+        cut_pairs = Pairs(part_rows, rows.candidates[parts.index])
+        view = catalogue.view(np.append(cut_pairs.rows(), catalogue.index.basis.cohort))
+        if not view.scorers:
+            return parts
+        scoring = Scoring(catalogue, view, cut_pairs.rows(), self.saved_features, stored=False)
+        columns, _ = scoring.features(name, scoring.positions(cut_pairs), as_lists=True)
+        return parts.assign(**columns)
 
     def _normalised(self, name: str, rows: np.ndarray, store_key: str | None) -> list[NormalisedScorer]:
         """Prepare one modality's scorers, the cheapest first."""
@@ -119,17 +165,16 @@ class Scoring:
 class _ScoredModality:
     """What one modality's derived inputs are computed from; see ``ranking.derived.ModalityScores``."""
 
-    def __init__(self, scoring: Scoring, name: str, pairs: Pairs, summary: np.ndarray, with_parts: bool):
+    def __init__(self, scoring: Scoring, name: str, pairs: Pairs, summary: np.ndarray, whole_summary: np.ndarray):
         self._scoring = scoring
-        self._name = name
         self._scorers = [normalised.scorer for normalised in scoring.scorers[name]]
-        self._modalities = [modality for modality in scoring.catalogue.modalities if modality.name == name]
         self.pairs = pairs
         self.summary = summary
+        self.whole_summary = whole_summary
         self.seconds = scoring.view.seconds
         self.amounts = self._scorers[0].amounts
-        self.hears_any_sound = any(modality.hears_any_sound for modality in self._modalities)
-        self.can_cut = with_parts and bool(cuttable(self._modalities))
+        self.hears_any_sound = any(modality.hears_any_sound for modality in scoring.modalities_named(name))
+        self.can_cut = bool(cuttable(scoring.modalities_named(name)))
         self.summarise: Callable[[Pairs], np.ndarray] | None = None
         if not isinstance(self._scorers[0], Lists):
             self.summarise = lambda others: scoring.features(name, others, as_lists=False)[1]
@@ -137,7 +182,8 @@ class _ScoredModality:
     @functools.cached_property
     def path_extents(self) -> np.ndarray | None:
         """Those of the first scorer that has any."""
-        is_near_top = ranks_within(self.pairs.queries, self.summary) <= BEST_CANDIDATES
+        is_near_top = ranks_within(self.pairs.queries, self.whole_summary) <= _PATH_DEPTH
+        is_near_top |= self.summary > self.whole_summary
         best = np.flatnonzero(is_near_top & (self.summary >= NEUTRAL_Z_SCORE))
         jobs = self._scoring.catalogue.resources.settings.jobs
         chunks = [self.pairs[places] for places in np.array_split(best, jobs)]
@@ -150,35 +196,6 @@ class _ScoredModality:
                 extents[np.isnan(self.summary)] = np.nan
                 return extents
         return None
-
-    def best_parts(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        summaries, shares = np.full((2, len(self.pairs)), np.nan)
-        if not wanted.any():
-            return summaries, shares
-        # A pair has the same best part from either side, so each is worked out once, with its longer track first.
-        pairs = self.pairs[wanted]
-        is_query_longer = self.seconds[pairs.queries] >= self.seconds[pairs.candidates]
-        keys, places = np.unique(np.where(is_query_longer, pairs.keys(), pairs.swapped().keys()), return_inverse=True)
-        positions = Pairs.from_keys(keys)
-        view = self._scoring.view
-        longer_first = Pairs(view.rows[positions.queries], view.rows[positions.candidates])
-
-        (modality,) = self._modalities
-        parts = best_parts(self._scoring.catalogue, view, modality, longer_first)
-        if len(parts):
-            parts = parts.assign(summary=self._summarise_parts(modality, parts, longer_first.candidates[parts.index]))
-            summaries[wanted], shares[wanted] = parts.reindex(places)[["summary", "share"]].to_numpy().T
-        return summaries, shares
-
-    def _summarise_parts(self, modality: Modality, parts: pd.DataFrame, other_rows: np.ndarray) -> np.ndarray:
-        """Cut out the ``parts``, and return the summary of each as a query against its row among ``other_rows``."""
-        catalogue, part_rows = with_cuts(self._scoring.catalogue, parts, [modality])
-        pairs = Pairs(part_rows, other_rows)
-        view = catalogue.view(np.append(pairs.rows(), catalogue.index.basis.cohort))
-        if not view.scorers:
-            return np.full(len(pairs), np.nan)
-        scoring = Scoring(catalogue, view, pairs.rows(), self._scoring.saved_features, stored=False)
-        return scoring.features(self._name, scoring.positions(pairs), as_lists=True)[1]
 
 
 def _path_extents(measure: Callable[[np.ndarray, np.ndarray], np.ndarray | None], pairs: Pairs) -> np.ndarray | None:
