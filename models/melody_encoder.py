@@ -145,7 +145,9 @@ def _with_no_lead(logits: Tensor) -> Tensor:
 def load_encoder(folder: Path, device: str) -> MelodyEncoder:
     encoder = MelodyEncoder(Design(**read_card(folder, "melody")["design"]))
     load_weights(encoder, folder)
-    return encoder.to(pick_device(device))
+    chosen_device = pick_device(device)
+    with exclusive(chosen_device):
+        return encoder.to(chosen_device)
 
 
 @torch.no_grad()

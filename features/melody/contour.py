@@ -16,7 +16,7 @@ from coverfuse.features.cqt import SPECTRUM_RATE
 from coverfuse.features.melody.hearing import REST
 
 SHORT_SECONDS = 35  # a longer tune has enough n-grams
-_SAME, _NEAR, _OTHER, _ONE_RESTS, _GAP = 30, 12, -30, -6, 9  # gains of two frames, and the cost of a skip
+_SAME, _NEAR, _OTHER, _ONE_RESTS, _GAP = 30, 18, -30, -6, 9  # gains of two frames, and the cost of a skip
 _WALL = -10_000  # between keys: more than any path of a short tune scores
 _LANES = 32  # rows of a multiple of this many cells are filled fastest
 

@@ -44,7 +44,7 @@ from coverfuse.runtime.config import Config
 from coverfuse.runtime.workers import resources_for
 
 # Steps and learning rate. The first run is on synthetic arrangements alone: real recordings need an encoder's labels.
-RUNS = ((4700, 5e-3), (3200, 3e-3), (5200, 3e-3))
+RUNS = ((4700, 5e-3), (3200, 3e-3), (5200, 3e-3), (7500, 2.5e-3))
 # The PiCoGen clips that a search by chroma finds nearest to a recording of Covers80, the first two well apart.
 _NEAR_COVERS80 = ("19/test_3", "21/test_4", "27/test_4", "21/test_2", "5/test_4", "3/test_3")
 _PIANO_COVERS = ("midi", "kr", "chord", "our")
