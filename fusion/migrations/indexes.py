@@ -12,6 +12,7 @@ from coverfuse.features.arrays import Representation
 from coverfuse.features.base import Modality
 from coverfuse.features.collection import Collection
 from coverfuse.features.resources import BUNDLED_PREFIX, Resources
+from coverfuse.migrations.arrays import upgraded_arrays
 
 
 def current_manifest(index: Index, modalities: Sequence[Modality], resources: Resources) -> Manifest:
@@ -38,7 +39,7 @@ def is_outdated(index: Index, source: str, modalities: Sequence[Modality], resou
 
 def upgrade_arrays(index: Index, modality: Modality, collection: Collection) -> Representation:
     """Convert a collection of an outdated index's arrays to those that the modality makes today."""
-    return modality.upgrade(collection, index.manifest.versions.get(modality.name, 1))
+    return upgraded_arrays(modality, collection, index.manifest.versions.get(modality.name, 1))
 
 
 def keeps_removed_tracks(index: Index) -> bool:
