@@ -10,6 +10,8 @@ from coverfuse.errors import InputError, first_line
 from coverfuse.features.base import Modality
 
 BUILT_IN = ("audio", "melody", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
+# Users may have given an outside system one of these names before it was ours. Their system then takes its place.
+YIELDING_NAMES = ("melody",)
 SAME_WORDS = ("phonemes", "lyrics")  # these hear the same words, so together they count for less than their sum
 ENTRY_POINTS = "coverfuse.modalities"  # the group under which an installed package lists its modalities
 

@@ -14,7 +14,7 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import read_tracks
 from coverfuse.data.systems import DenseSystem, Lists, System
 from coverfuse.errors import InputError, some
-from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.registry import BUILT_IN, YIELDING_NAMES, find_modality
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.pairs import PairTable, read_pairs
 from coverfuse.io.schema import SEEN, SIDES
@@ -111,14 +111,24 @@ def _collect_systems(
 
     With tracks, the built-in modalities are computed anew, so the candidates' scores of those are dropped.
     """
-    recomputed = BUILT_IN if has_tracks else ()
     candidate_systems: list[System] = outside.systems_in(candidate_list) if candidate_list else [*proposers]
+    taken_names = [system.name for system in candidate_systems if not _has_built_in_features(system)]
+    taken_names += [system.name for system in score_systems]
+    yielded = set(YIELDING_NAMES).intersection(taken_names)
+    recomputed = [name for name in BUILT_IN if name not in yielded] if has_tracks else []
     systems = [system for system in candidate_systems if system.name not in recomputed]
     systems += score_systems
     names = pd.Index([*recomputed, *(system.name for system in systems)])
     if names.has_duplicates:
         raise InputError(f"two modalities are called {some(names[names.duplicated()])}: give --scores another name")
     return systems
+
+
+def _has_built_in_features(system: System) -> bool:
+    """Tell whether a system is the features of a built-in modality, as a run of ours brings them."""
+    modality = find_modality(system.name) if system.name in BUILT_IN else None
+    built_in = {feature.name for feature in modality.features} if modality else set()
+    return all(feature.name in built_in for feature in system.features)
 
 
 def _tracks_from_ids(systems: list[System], lists: list[PairTable], sources: list[Source | None]) -> pd.DataFrame:

@@ -105,7 +105,7 @@ def conditions(data: Path, *, report: bool) -> dict[str, Condition]:
         "a crowd, by titles": Condition(crowd, "metadata"),
     }
     if not report:
-        by_name["recordings"] = Condition(_recordings(data, generator), _WITHOUT_METADATA, alone=("phonemes",))
+        by_name["recordings"] = Condition(recordings(data, generator), _WITHOUT_METADATA, alone=("phonemes",))
     return by_name
 
 
@@ -306,7 +306,7 @@ def _crowd(data: Path, generator: np.random.Generator, *, report: bool) -> pd.Da
     return pd.concat([_with_roles(unseen, is_query, is_absent), distractors], ignore_index=True)
 
 
-def _recordings(data: Path, generator: np.random.Generator) -> pd.DataFrame:
+def recordings(data: Path, generator: np.random.Generator) -> pd.DataFrame:
     """Collect tracks with audio: real covers, unrelated real songs, clips of both, and synthetic songs."""
     covers = coverfuse.load_tracks(data / "web-covers")
     unrelated: list[dict] = []
