@@ -63,7 +63,7 @@ class Melody(Modality):
         from coverfuse.features.melody.hearing import REST
         from coverfuse.features.melody.matching import TuneAlignment
         from coverfuse.features.melody.notes import intervals_of
-        from coverfuse.features.scorers import Composition, TfIdf, judged_by
+        from coverfuse.features.scorers import Composition, TfIdf, with_null_covariates
 
         scorers = [
             TfIdf(NGRAMS, collection.array("bag")),
@@ -72,7 +72,7 @@ class Melody(Modality):
         ]
         sounding_frames = np.array([0 if lead is None else np.count_nonzero(lead != REST) for lead in leads])
         intervals = [None if lead is None else intervals_of(lead) for lead in leads]
-        return judged_by(scorers, sounding_frames, Composition(intervals, 12))
+        return with_null_covariates(scorers, sounding_frames, Composition(intervals, 12))
 
 
 def _tunes(collection: Collection, frames: Tracks, leads: Tracks) -> Representation:
