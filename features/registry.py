@@ -10,8 +10,7 @@ from coverfuse.errors import InputError, first_line
 from coverfuse.features.base import Modality
 
 BUILT_IN = ("audio", "melody", "phonemes", "lyrics", "metadata")  # each is the class in features/NAME/modality.py
-# Users may have given an outside system one of these names before it was ours. Their system then takes its place.
-YIELDING_NAMES = ("melody",)
+YIELDING_NAMES = ("melody",)  # users' own systems may have had these names first, and then take our modality's place
 SAME_WORDS = ("phonemes", "lyrics")  # these hear the same words, so together they count for less than their sum
 ENTRY_POINTS = "coverfuse.modalities"  # the group under which an installed package lists its modalities
 
@@ -26,6 +25,15 @@ def find_modality(name: str) -> Modality | None:
             raise InputError(f"the entry point {name!r} leads to a modality called {modality.name!r}: name them alike")
         return modality
     return None
+
+
+def is_built_in_feature(column: str) -> bool:
+    """Tell whether a column such as ``audio.qmax``, or one derived from it, belongs to a built-in modality."""
+    name, _, feature = column.partition("@")[0].partition(".")
+    modality = find_modality(name) if name in YIELDING_NAMES and feature else None
+    if modality:
+        return any(feature == declared.name for declared in modality.features)
+    return name in BUILT_IN and column != name
 
 
 def installed_names() -> list[str]:

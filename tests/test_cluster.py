@@ -46,7 +46,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, songs, tm
             return [Cosine(coverfuse.Feature("cosine"), collection.parts("spectrum", "bins"))]
 
     tracks = pd.concat([coverfuse.load_tracks(songs), pd.DataFrame({"id": ["bad"], "audio": __file__})])
-    options, stored, killed, put = {"modalities": ["audio", "phonemes", Spectrum()]}, [], [], Store.put
+    options, stored, killed, put = {"modalities": ["audio", "melody", "phonemes", Spectrum()]}, [], [], Store.put
 
     def kill_halfway(store, kind, key, arrays):
         stored.append(kind.startswith("phones-"))

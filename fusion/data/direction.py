@@ -15,9 +15,9 @@ from coverfuse.data.labels import Labels
 from coverfuse.data.pairs import Pairs
 from coverfuse.data.systems import Embeddings, Lists, System
 from coverfuse.errors import InputError, some
-from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.registry import is_built_in_feature
 from coverfuse.io.pairs import PairTable
-from coverfuse.io.schema import feature_column, is_feature, modality_of
+from coverfuse.io.schema import feature_column, is_feature
 from coverfuse.runtime.config import Config
 
 # By sign, the words of a name that state it outright.
@@ -142,7 +142,7 @@ def sign_by_name(name: str) -> int:
     The last word that states it outright decides. Words that only suggest a sign count if they all agree.
     """
     name = name.lower()
-    if is_feature(name) and modality_of(name) in BUILT_IN:
+    if is_feature(name) and is_built_in_feature(name):
         return 1
     words = re.findall(r"l2|[^\W\d_]+", name)
     for word in reversed(words):

@@ -14,10 +14,10 @@ from coverfuse.data.pairs import Pairs
 from coverfuse.data.queries import read_tracks
 from coverfuse.data.systems import DenseSystem, Lists, System
 from coverfuse.errors import InputError, some
-from coverfuse.features.registry import BUILT_IN, YIELDING_NAMES, find_modality
+from coverfuse.features.registry import BUILT_IN, YIELDING_NAMES, is_built_in_feature
 from coverfuse.io.index_folder import is_index
 from coverfuse.io.pairs import PairTable, read_pairs
-from coverfuse.io.schema import SEEN, SIDES
+from coverfuse.io.schema import SEEN, SIDES, feature_column
 from coverfuse.io.tables import Source, as_path
 from coverfuse.runtime.config import Config
 
@@ -126,9 +126,7 @@ def _collect_systems(
 
 def _has_built_in_features(system: System) -> bool:
     """Tell whether a system is the features of a built-in modality, as a run of ours brings them."""
-    modality = find_modality(system.name) if system.name in BUILT_IN else None
-    built_in = {feature.name for feature in modality.features} if modality else set()
-    return all(feature.name in built_in for feature in system.features)
+    return all(is_built_in_feature(feature_column(system.name, feature.name)) for feature in system.features)
 
 
 def _tracks_from_ids(systems: list[System], lists: list[PairTable], sources: list[Source | None]) -> pd.DataFrame:

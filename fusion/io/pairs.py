@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.errors import EmptyTableError, InputError, some
-from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.registry import is_built_in_feature
 from coverfuse.io import tables
 from coverfuse.io.documents import read_json
-from coverfuse.io.schema import PAIR_ALIASES, PAIR_ONLY, PAIR_ROLES, SIDES, is_derived, is_feature, modality_of
+from coverfuse.io.schema import PAIR_ALIASES, PAIR_ONLY, PAIR_ROLES, SIDES, is_derived, is_feature
 from coverfuse.io.tables import Columns, Source, Table
 from coverfuse.io.text import ending
 from coverfuse.io.trec import read_trec
@@ -162,7 +162,7 @@ def _read_with_header(source: Source, user_columns: dict[str, list[str]], *, fea
 
 def _is_not_built_in_feature(column: str) -> bool:
     """Check that a column is no feature of a built-in modality. A name like "audio" alone may be anyone's score."""
-    return modality_of(column) not in BUILT_IN or column in BUILT_IN
+    return not is_built_in_feature(column)
 
 
 def _parse_columns(table: Table, user_columns: dict[str, list[str]]) -> PairTable:

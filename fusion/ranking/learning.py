@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from coverfuse.errors import InputError
-from coverfuse.features.registry import BUILT_IN
+from coverfuse.features.registry import is_built_in_feature
 from coverfuse.features.resources import Workers
 from coverfuse.io.schema import (
     SHARE,
@@ -252,7 +252,7 @@ def _neutral_values(table: pd.DataFrame, inputs: Sequence[str]) -> dict[str, flo
 def _is_tree_input(column: str) -> bool:
     """Tell whether the trees read this column. They skip built-in raw scores, which shift between collections."""
     if not is_derived(column):
-        return modality_of(column) not in BUILT_IN
+        return not is_built_in_feature(column)
     return kind_of(column) != SHARE and declaration_of(column).readers != "calibration"
 
 

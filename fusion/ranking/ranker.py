@@ -15,7 +15,7 @@ from coverfuse.data.provenance import Record, merge_records, scores_record, trai
 from coverfuse.errors import InputError, first_line, some
 from coverfuse.eval.metrics import score_queries
 from coverfuse.features.arrays import digest
-from coverfuse.features.registry import BUILT_IN, find_modality
+from coverfuse.features.registry import find_modality, is_built_in_feature
 from coverfuse.io.atomic import writing_model
 from coverfuse.io.schema import SIDES, derived_column, features_of, modalities_of, modality_of
 from coverfuse.io.tables import as_text
@@ -85,7 +85,7 @@ class Ranker(BaseEstimator):
         """
         if not np.isin(y, (0, 1)).all() or len(np.asarray(y)) != len(X):
             raise InputError("y must be true or false for each pair; for graded labels, pass `labels >= N`")
-        manifest = _built_in_manifest(modalities_of(X))
+        manifest = _built_in_manifest(modalities_of(filter(is_built_in_feature, features_of(X))))
         table = with_summaries(_checked_and_normalised(X), manifest.features)
         queries = pd.factorize(table["query"])[0]
         work_names = pd.Series(np.asarray(table["query"] if groups is None else groups)).astype(str)
@@ -261,10 +261,10 @@ def _training_record_of(table: pd.DataFrame, relevant: np.ndarray, works: np.nda
 
 
 def _built_in_manifest(names: list[str]) -> Manifest:
-    """Return the manifest of the built-in modalities among these: all that a bare table's columns tell."""
+    """Return the manifest of these built-in modalities: all that a bare table's columns tell."""
     manifest = Manifest()
     for name in names:
-        modality = find_modality(name) if name in BUILT_IN else None
+        modality = find_modality(name)
         if modality:
             manifest |= Manifest.of(modality, {})
     return manifest
