@@ -17,7 +17,7 @@ from coverfuse.answers import grouping
 from coverfuse.catalogue.catalogue import Catalogue, Extracted
 from coverfuse.catalogue.index import Index
 from coverfuse.data.direction import orient_systems
-from coverfuse.data.identity import with_sources
+from coverfuse.data.identity import identified, with_sources
 from coverfuse.data.inputs import Inputs, read_inputs
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.outside import choose_comparisons
@@ -35,7 +35,7 @@ from coverfuse.io.schema import FILES, UNREADABLE
 from coverfuse.io.tables import Source, as_path
 from coverfuse.io.tracks import load_tracks
 from coverfuse.retrieval import cutting, extraction, fusing, rankers, runs
-from coverfuse.retrieval.queries import indexed_rows, own_queries, refuse_unreadable, unreadable
+from coverfuse.retrieval.queries import has_other_files, indexed_rows, own_queries, refuse_unreadable, unreadable
 from coverfuse.retrieval.rankers import RankerChoice
 from coverfuse.retrieval.requests import report_skipped
 from coverfuse.retrieval.runs import Listing, Top
@@ -307,14 +307,17 @@ class Pipeline:
     def _select(self, inputs: Inputs) -> tuple[Selection, Resources, dict[str, Representation]]:
         """Choose the modalities and the models, and return them with the arrays that need not be extracted.
 
-        If the tracks are an index's, and their files are not all there, the models and the arrays are the index's.
+        If the tracks are an index's, and any of their files is gone or changed, the index's models and arrays are used.
         """
         choose = functools.partial(
             select, systems=inputs.systems, config=self.config, trained_on=self._rankers_modalities
         )
-        if inputs.index is None or _has_all_files(inputs.tracks):
+        if inputs.index is None:
             return choose(inputs.tracks), self.resources, {}
-        selection = choose(with_sources(Index.open(inputs.index, self.resources.cache).segments.tracks()))
+        indexed_tracks = Index.open(inputs.index, self.resources.cache).segments.tracks()
+        if _has_all_files(indexed_tracks, self.resources):
+            return choose(inputs.tracks), self.resources, {}
+        selection = choose(with_sources(indexed_tracks))
         if not selection.modalities:
             return selection, self.resources, {}
         config = config_from(vars(self.config) | {"scores": None, "modalities": selection.modalities})
@@ -325,9 +328,13 @@ class Pipeline:
         return selection, indexed.resources, arrays
 
 
-def _has_all_files(tracks: pd.DataFrame) -> bool:
-    files = tracks.filter(FILES).stack().dropna()
-    return len(files) > 0 and all(Path(file).exists() for file in files)
+def _has_all_files(indexed: pd.DataFrame, resources: Resources) -> bool:
+    """Tell whether an index's tracks have files, and all of those are still what was indexed."""
+    sources = indexed.filter(FILES)
+    files = sources.stack().dropna()
+    if files.empty or not all(Path(file).exists() for file in files):
+        return False
+    return not has_other_files(identified(sources, resources.cache), indexed).any()
 
 
 def _log_unmatched(catalogue: Catalogue, queries: np.ndarray, run: pd.DataFrame) -> None:

@@ -348,3 +348,50 @@ def test_an_index_of_chosen_modalities_grows_no_other(chroma_files, index, relea
     release_profile()
     assert set(statuses(chroma_files[:4], output=index).values()) == {"unchanged"}
     assert "profile" not in modalities_of(index)
+
+
+def test_a_file_that_overwrote_an_indexed_one_is_not_taken_for_it(library, songs, index):
+    shutil.copy(songs / "work1/take1.flac", library / "d.flac")
+    coverfuse.index(library, output=index, **AUDIO)
+    shutil.copy(songs / "work1/take1.flac", library / "a.flac")
+    assert coverfuse.rank(index, queries=library / "a.flac")["candidate"][:2].tolist() == ["d", "b"]
+    as_indexed = pair_scores(coverfuse.score(index, **AUDIO), "audio.embedding")
+    assert as_indexed["a", "d"] < as_indexed["b", "d"] < 0.99
+    (library / "a.flac").write_text("no audio")
+    with pytest.warns(coverfuse.SkippedFileWarning), pytest.raises(coverfuse.InputError, match="no audio in it"):
+        coverfuse.rank(index, queries=library / "a.flac")
+
+
+def test_a_new_cue_sheet_replaces_the_album_and_keeps_what_was_typed(library, index, caplog):
+    def write_cue(seconds):
+        tracks = [f"TRACK {n:02} AUDIO\nINDEX 01 00:{start:02}:00" for n, start in enumerate((0, seconds), 1)]
+        (library / "a.cue").write_text("\n".join(['FILE "a.flac" WAVE', *tracks]))
+
+    coverfuse.index(library, output=index, **AUDIO)
+    write_cue(6)
+    assert statuses(library, output=index)["a"] == "removed"
+    write_cue(8)
+    coverfuse.index(library, output=index)
+    assert cells(index)["audio_start"].dropna().to_dict() == {"a#01": 0, "a#02": 8}
+    coverfuse.index(pd.DataFrame({"id": ["a#02"], "title": "Typed"}), output=index)
+    write_cue(6)
+    coverfuse.index(library, output=index)
+    assert cells(index)["title"]["a#02"] == "Typed"
+    assert "'a#02' are now cut differently" in caplog.text
+
+
+def test_a_folder_is_the_same_by_way_of_its_parent(library, index, caplog, monkeypatch):
+    coverfuse.index(library, output=index, **AUDIO)
+    (library / "c.flac").unlink()
+    monkeypatch.chdir(index)
+    assert statuses("../library", output=index) == {"a": "unchanged", "b": "unchanged"}
+    assert "the files of 'c' are gone" in caplog.text
+
+
+def test_originals_are_searched_by_outside_queries_and_by_a_scan():
+    tracks = make_tracks(6).assign(role=["original", "cover", "cover"] * 6)
+    query = pd.DataFrame({"id": ["new"], "chroma": [make_chroma(2, 7)], "chroma_rate": 2.153})
+    assert set(coverfuse.rank(tracks, queries=query, top=3, **AUDIO)["candidate"]) == {"t2-0", "t2-1", "t2-2"}
+    assert coverfuse.scan(tracks[::3], queries=query, **AUDIO)["candidate"].tolist() == ["t2-0"]
+    with pytest.raises(coverfuse.InputError, match="role of a candidate"):
+        coverfuse.rank(tracks, queries=query.assign(role="cover"), **AUDIO)

@@ -24,12 +24,14 @@ def read_tracks(tracks: Source, queries: Source | None, subset: str | None, colu
     catalogue = load_tracks(tracks, subset=subset, columns=columns)
     if queries is None:
         return catalogue
-    return _join_queries(catalogue, read_queries(queries, columns))
+    return _join_queries(catalogue, read_queries(queries, columns), keeps_roles=subset is not None)
 
 
 def read_queries(source: Source, columns: Columns | None) -> pd.DataFrame:
     """Read a source of tracks, and leave out those whose role is to be candidates only."""
     tracks = read_source(source, columns=columns, strict=False)
+    if not is_query(tracks).any():
+        raise InputError("none of the queries is one: each has the role of a candidate or a cover")
     return tracks[is_query(tracks)].reset_index(drop=True)
 
 
@@ -51,11 +53,16 @@ def find_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
     return rows
 
 
-def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    """Make one table of the catalogue's candidates and the ``queries``, with the new tracks at its end."""
+def _join_queries(catalogue: pd.DataFrame, queries: pd.DataFrame, *, keeps_roles: bool) -> pd.DataFrame:
+    """Make one table of the catalogue's candidates and the ``queries``, with the new tracks at its end.
+
+    Unless it ``keeps_roles``, queries that are all new search every track of the catalogue, as they would its index.
+    """
     query_rows = find_queries(catalogue, queries)
     query_mask = np.isin(np.arange(len(catalogue)), query_rows)
     candidate_mask = is_candidate(catalogue)
+    if not keeps_roles and not query_mask.any():
+        candidate_mask = np.ones(len(catalogue), bool)
     roles = pd.Series(np.where(query_mask, "query", "candidate"))
     roles = roles.mask(query_mask & candidate_mask)  # no role means both
     known_tracks = catalogue.assign(role=roles)[query_mask | candidate_mask]

@@ -16,9 +16,10 @@ from coverfuse.catalogue.catalogue import Catalogue
 from coverfuse.data.identity import digest_if_readable, filled_cells
 from coverfuse.errors import InputError, some
 from coverfuse.features.arrays import digest
-from coverfuse.indexing.cells import suggested_columns, with_files_of
+from coverfuse.indexing.cells import descriptive_columns, suggested_columns, with_files_of
 from coverfuse.indexing.columns import ROW, Cells
 from coverfuse.indexing.recordings import are_same_recordings, content_of, find_retagged
+from coverfuse.io.folders import without_parent_steps
 from coverfuse.io.schema import FILES, digest_column
 from coverfuse.io.segments import Segments
 
@@ -35,14 +36,40 @@ def id_with_suffix(track: Cells) -> str:
 
 def rows_with_missing_files(segments: Segments, folder: Path, listed: pd.DataFrame) -> np.ndarray:
     """Return the rows of the tracks whose files were below a folder and are gone. ``listed`` are known to be there."""
+    prefix = str(without_parent_steps(folder.absolute())).rstrip(os.sep) + os.sep
     missing = [np.zeros(0, int)]
     for column in FILES:
-        rows = segments.rows_starting_with(column, str(folder.absolute()).rstrip(os.sep) + os.sep)
+        rows = segments.rows_starting_with(column, prefix)
         if column in listed:
             rows = np.setdiff1d(rows, segments.rows_with(column, listed[column]))
         if len(rows):
             missing.append(rows[[not os.path.lexists(path) for path in segments.tracks(rows)[column]]])
     return np.unique(np.concatenate(missing))
+
+
+def superseded_rows(segments: Segments, listed: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Find the tracks of the ``listed`` files whose span is no longer listed, as after a change of cue sheet.
+
+    Return the rows of those that hold nothing but what their file suggested, and of those that also have typed cells.
+    """
+    spans = ["audio_start", "audio_end"]
+    has_spans = listed.columns.isin(spans).any() or any(
+        set(spans) & {*part.table.column_names} for part in segments.parts
+    )
+    if "audio" not in listed or not has_spans:
+        return np.zeros(0, int), np.zeros(0, int)
+    contents = {(_path(track, "audio"), content_of(track, "audio")) for track in filled_cells(listed)}
+    files = {(path, content[0]) for path, content in contents if content}
+    rows = segments.rows_with("audio", listed["audio"])
+    untouched, edited = [], []
+    for row, track in zip(rows, filled_cells(segments.tracks(rows)), strict=True):
+        path = _path(track, "audio")
+        content = content_of(track, "audio")
+        suggested = suggested_columns(track)
+        if content and (path, content[0]) in files and (path, content) not in contents and "id" in suggested:
+            has_typed_cells = descriptive_columns(track) - suggested - {"dataset"}
+            (edited if has_typed_cells else untouched).append(row)
+    return np.array(untouched, int), np.array(edited, int)
 
 
 class Matcher:

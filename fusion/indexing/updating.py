@@ -19,7 +19,7 @@ from coverfuse.features.resources import Resources
 from coverfuse.indexing.building import Indexer
 from coverfuse.indexing.columns import ROW, names_in
 from coverfuse.indexing.editing import Edits, mark_suggestions, plan_edits
-from coverfuse.indexing.matching import rows_with_missing_files
+from coverfuse.indexing.matching import rows_with_missing_files, superseded_rows
 from coverfuse.indexing.opening import delete_copies_with
 from coverfuse.io.index_folder import is_index, read_index, verify_index
 from coverfuse.io.index_writing import check_index_folder, tidy, writers_lock
@@ -144,7 +144,10 @@ def _change(folder: Path, job: _Job, config: Config, resources: Resources) -> pd
     lost_ids = set(index.segments.ids[np.setdiff1d(files.lost(), unwanted_rows)])
     if lost_ids and job.tracks.empty:
         raise DamagedTracksError(folder, sorted(lost_ids), files.damaged)
-    index = _prepared(index, unwanted_rows, indexer)
+    superseded = np.setdiff1d(_superseded_rows(index, job), unwanted_rows)
+    superseded_ids = index.segments.ids[superseded]
+    removed_ids = [*job.unwanted_ids, *superseded_ids[~superseded_ids.isin(job.tracks["id"])]]
+    index = _prepared(index, np.union1d(unwanted_rows, superseded), indexer)
 
     later_modalities = [] if config.modalities else resolve(later_default_modalities(index))
     missing_rows = np.zeros(0, int)
@@ -177,7 +180,19 @@ def _change(folder: Path, job: _Job, config: Config, resources: Resources) -> pd
     if job.is_check:
         return _statuses(index.segments.ids[index.segments.live], "unchanged")
     statuses = _with_skipped(edits.statuses, index, edits.added)
-    return pd.concat([_statuses(job.unwanted_ids, "removed"), statuses], ignore_index=True)
+    return pd.concat([_statuses(pd.Series(removed_ids), "removed"), statuses], ignore_index=True)
+
+
+def _superseded_rows(index: Index, job: _Job) -> np.ndarray:
+    """Return the rows that the new spans of a job's files replace. A track with typed cells stays, and is named."""
+    lists_every_span = job.listed_folder or "audio_start" in job.tracks  # an album's file alone does not
+    if job.are_typed or not lists_every_span:
+        return np.zeros(0, int)
+    untouched, edited = superseded_rows(index.segments, job.tracks)
+    if len(edited):
+        ids = some(index.segments.ids[edited], 20)
+        log.warning("the files of %s are now cut differently; being edited, they stay until you --remove them", ids)
+    return untouched
 
 
 def _prepared(index: Index, unwanted_rows: np.ndarray, indexer: Indexer) -> Index:

@@ -47,7 +47,15 @@ def find_file(name: str, folder: Path, *, any_case: bool = False) -> Path:
     """
     if "\\" in name and not os.path.lexists(folder / name):
         name = name.replace("\\", "/")
-    return _as_on_disk(folder / user_path(name), any_case)
+    return _as_on_disk(without_parent_steps(folder / user_path(name)), any_case)
+
+
+def without_parent_steps(path: Path) -> Path:
+    """Return the path with no ``..`` in it, so that a file has one spelling. Links after the last such step stay."""
+    if ".." not in path.parts:
+        return path
+    end = len(path.parts) - path.parts[::-1].index("..")
+    return Path(*path.parts[:end]).resolve().joinpath(*path.parts[end:])
 
 
 def composed(text: str) -> str:
