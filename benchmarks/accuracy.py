@@ -30,7 +30,7 @@ from coverfuse.recipes.hard_conditions import youtube_part
 
 DATA = Path(os.environ["COVERFUSE_DATA"])
 YOUTUBE = DATA / "youtube-covers/tracks.csv"
-SUNG = "audio,phonemes,lyrics"
+SUNG = "audio,melody,phonemes,lyrics"
 app = typer.Typer(add_completion=False)
 
 
@@ -53,11 +53,15 @@ def covers80():
     folder = DATA / "covers80"
     runs = {"default": coverfuse.rank(folder, top="all")}
     runs["training-free"] = coverfuse.rank(folder, ranker="untrained", top="all")
-    runs |= {name: coverfuse.rank(folder, modalities=name, top="all") for name in SUNG.split(",")}
+    runs |= {name: coverfuse.rank(folder, modalities=name, top="all") for name in [*SUNG.split(","), "audio,melody"]}
     runs |= by_feature(runs["default"])
     show(runs, folder)
     print("List 1 queries list 2:")
-    show({name: runs[name] for name in ("default", "phonemes", "phonemes.levenshtein")}, folder, subset="lists")
+    show(
+        {name: runs[name] for name in ("default", "audio,melody", "phonemes", "phonemes.levenshtein")},
+        folder,
+        subset="lists",
+    )
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Find cover songs by late fusion of audio, phonemes, lyrics and metadata.
+"""Find cover songs by late fusion of audio, melody, phonemes, lyrics and metadata.
 
 Each command is a function of the same name. Names are imported on first use, so importing this is instant.
 """

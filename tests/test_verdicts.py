@@ -99,9 +99,9 @@ def test_a_files_name_decides_nothing(songs, tmp_path, names):
         for source, file in zip(sources, files, strict=True):
             file.parent.mkdir(exist_ok=True)
             shutil.copy(source, file)
-        by_sound = coverfuse.compare(*sources, modalities="audio,phonemes,lyrics")["probability"][0]
+        by_sound = coverfuse.compare(*sources, modalities="audio,melody,phonemes,lyrics")["probability"][0]
         assert coverfuse.compare(*files)["probability"][0] == pytest.approx(by_sound)
-        named, nameless = (coverfuse.rank(files, modalities=own) for own in (None, "audio,phonemes,lyrics"))
+        named, nameless = (coverfuse.rank(files, modalities=own) for own in (None, "audio,melody,phonemes,lyrics"))
         assert named["probability"].tolist() == pytest.approx(nameless["probability"].tolist())
 
 

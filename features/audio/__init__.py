@@ -1,3 +1,3 @@
-"""The ``audio`` modality: harmony and melody, compared in any key and at any tempo."""
+"""The ``audio`` modality: harmony, compared in any key and at any tempo."""
 
 FRAME_RATE = 2.153  # of chroma, a second

@@ -40,7 +40,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _(version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
-    """Find cover songs by late fusion of audio, phonemes, lyrics and metadata."""
+    """Find cover songs by late fusion of audio, melody, phonemes, lyrics and metadata."""
 
 
 @app.command()
