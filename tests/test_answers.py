@@ -208,8 +208,9 @@ def test_one_false_link_joins_no_works(sizes):
 def test_a_known_change_of_key_and_tempo(web, semitones, tempo):
     song, pitch = web("c12")[: 80 * RATE], 2 ** (semitones / 12)
     changed = librosa.effects.time_stretch(song, rate=tempo / pitch), round(RATE * pitch)
-    told = coverfuse.compare((song, RATE), changed, **AUDIO).iloc[0]
-    assert (told["semitones"], told["tempo"]) == (semitones, pytest.approx(tempo, rel=0.03))
+    for modalities in ("audio", "audio,melody"):
+        told = coverfuse.compare((song, RATE), changed, modalities=modalities).iloc[0]
+        assert (told["semitones"], told["tempo"]) == (semitones, pytest.approx(tempo, rel=0.03))
 
 
 def test_the_evidence_page_plays_its_passages(songs, tmp_path, browser):

@@ -42,7 +42,7 @@ def guide(tmp_path_factory):
 def test_the_guide(guide, monkeypatch):
     folder, outputs = guide
     demo = dict(re.findall(r"^(all|\w+ alone) +([\d.]+)", outputs[0], re.MULTILINE))
-    assert set(demo) == {"all", "audio alone", "phonemes alone", "lyrics alone", "metadata alone"}
+    assert set(demo) == {"all", "audio alone", "melody alone", "phonemes alone", "lyrics alone", "metadata alone"}
     assert float(demo["all"]) > 0.9
     assert len(outputs[0].splitlines()) <= 30
     assert re.search(r"Amazing Grace.*\n.*Jingle Bells.*\n.*London Bridge", outputs[0])

@@ -22,6 +22,7 @@ import coverfuse
 from coverfuse.features import resources
 from coverfuse.features.audio import modality as audio_modality
 from coverfuse.features.audio.xcover import new_model
+from coverfuse.features.melody import modality as melody_modality
 from coverfuse.features.speech import recogniser, requests
 from coverfuse.models import devices, hub, sentences
 from coverfuse.models.byte_products import byte_products, has_fast_bytes
@@ -108,7 +109,8 @@ def test_every_network_holds_the_lock_and_avoids_float64(song, tmp_path, monkeyp
 
     monkeypatch.setattr(devices, "_is_accelerator", lambda device: True)
     monkeypatch.setattr(Threads, "map", lambda self, work, items, *_, **__: map(work, items))
-    for loader in (requests._whisper_recogniser, sentences.shared_sentence_model, audio_modality._network):
+    loaders = audio_modality._load_network, melody_modality._network
+    for loader in (requests._whisper_recogniser, sentences.shared_sentence_model, *loaders):
         loader.cache_clear()
     with AcceleratorRules() as rules:
         coverfuse.extract(tracks, models=tmp_path / "xcover", recogniser=ctc, device="cpu", store=tmp_path / "store")
@@ -120,7 +122,7 @@ def test_every_network_holds_the_lock_and_avoids_float64(song, tmp_path, monkeyp
         sentences.pair_logits(cross_encoder, ["a song"], ["another"])
     assert rules.faults == set()
     networks = "Whisper.encode _generate PhoneHead.forward KeyConv.forward CtcRecogniser.forward XCover.forward"
-    assert rules.guarded >= {*networks.split(), "embed_texts", "pair_logits"}
+    assert rules.guarded >= {*networks.split(), "MelodyEncoder.forward", "embed_texts", "pair_logits"}
 
 
 def whisper_of_size(width, heads, layers):

@@ -62,14 +62,23 @@ def _least_strength(number: int, is_likely: bool) -> float:
 
 
 def _key_and_tempo(view: View, query: int, candidate: int, shown: list[tuple[str, Passage]]) -> tuple[float, float]:
-    """Return the change of key and the ratio of the tempi, in the strongest passage that has a key; or NaN."""
+    """Return the change of key in the strongest passage that has one, and the ratio of the tempi; or NaN.
+
+    Not every scorer can tell a tempo, so that comes from the strongest passage in the same key whose scorer can.
+    """
     with_key = [(modality, passage) for modality, passage in shown if not np.isnan(passage.semitones)]
     if not with_key:
         return np.nan, np.nan
-    modality, passage = max(with_key, key=lambda item: item[1].strength)
+    with_key.sort(key=lambda item: -item[1].strength)
+    semitones = with_key[0][1].semitones
     query_position, candidate_position = view.positions(np.array([query, candidate])).tolist()
-    tempi = [scorer.tempo(query_position, candidate_position, passage) for scorer in view.scorers[modality]]
-    return passage.semitones, round(next((tempo for tempo in tempi if not np.isnan(tempo)), np.nan), 3)
+    for modality, passage in with_key:
+        if passage.semitones == semitones:
+            for scorer in view.scorers[modality]:
+                tempo = scorer.tempo(query_position, candidate_position, passage)
+                if not np.isnan(tempo):
+                    return semitones, round(tempo, 3)
+    return semitones, np.nan
 
 
 def _times_of(passage: Passage) -> dict[str, Any]:
