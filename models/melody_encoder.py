@@ -158,7 +158,7 @@ def encode(encoder: MelodyEncoder, spectrum: np.ndarray) -> tuple[np.ndarray, np
     """
     device = next(encoder.parameters()).device
     # Silence pads the end to one of a few lengths, since torch prepares its kernels anew for each.
-    padded = torch.from_numpy(np.pad(spectrum, ((0, -len(spectrum) % _MARGIN), (0, 0)))).float()
+    padded = torch.from_numpy(np.pad(spectrum.astype(np.float32), ((0, -len(spectrum) % _MARGIN), (0, 0))))
     frames, leads = [], []
     share_cores()
     with exclusive(device), mixed_precision(device):

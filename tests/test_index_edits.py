@@ -302,10 +302,14 @@ def profile_scores(index, queries):
 
 
 @pytest.mark.parametrize("older", [False, True])
-def test_a_later_modality_comes_with_the_files_that_are_given_again(chroma_files, tmp_path, release_profile, older):
+def test_a_later_modality_comes_with_the_files_that_are_given_again(
+    chroma_files, tmp_path, release_profile, monkeypatch, older
+):
     index, there = tmp_path / "index", chroma_files[3:]
-    coverfuse.index(chroma_files[:17], output=index, modalities="audio,phonemes,lyrics,metadata" if older else None)
-    if older:  # those four were the default then
+    if older:  # the built-in modalities of release 2
+        monkeypatch.setattr(registry, "BUILT_IN", ("audio", "phonemes", "lyrics", "metadata"))
+    coverfuse.index(chroma_files[:17], output=index)
+    if older:
         as_release_2_saved_it(index)
     release_profile()
     assert statuses(chroma_files[17:], output=index) == {"t5-2": "added"}
