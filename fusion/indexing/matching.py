@@ -61,7 +61,8 @@ def superseded_rows(segments: Segments, listed: pd.DataFrame) -> tuple[np.ndarra
     contents = {(_path(track, "audio"), content_of(track, "audio")) for track in filled_cells(listed)}
     files = {(path, content[0]) for path, content in contents if content}
     rows = segments.rows_with("audio", listed["audio"])
-    untouched, edited = [], []
+    untouched: list[int] = []
+    edited: list[int] = []
     for row, track in zip(rows, filled_cells(segments.tracks(rows)), strict=True):
         path = _path(track, "audio")
         content = content_of(track, "audio")
