@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from scipy.optimize import minimize_scalar
 
 import coverfuse
 from coverfuse.data.manifest import Manifest
 from coverfuse.data.provenance import merge_records, training_record
 from coverfuse.eval.splits import assign_folds
+from coverfuse.features.decoding import RATE, decode
 from coverfuse.io.schema import joint_owner, modality_of
 from coverfuse.models.folders import read_card, write_card
 from coverfuse.models.hub import BUNDLED
@@ -32,7 +32,10 @@ from coverfuse.runtime.store import Store
 
 MELODY = "melody"
 _HEARD = "audio,melody,phonemes,lyrics"
-_LARGEST_WEIGHT = 10
+_WEIGHTS = np.arange(0, 10, 0.25)  # that are tried
+_TOLERANCE = 0.01  # the share by which the log loss may exceed its lowest
+_CLIPS = 6  # of each real cover
+_CLIP_SAMPLES = 15 * RATE
 
 
 def hums_part(data: Path, *, report: bool) -> pd.DataFrame:
@@ -44,22 +47,39 @@ def hums_part(data: Path, *, report: bool) -> pd.DataFrame:
     return tracks[tracks["work"].isin(works)].reset_index(drop=True)
 
 
-def with_melody_weight(ranker: coverfuse.Ranker, weight: float) -> None:
-    ranker.fusion_ = replace(ranker.fusion_, weights=ranker.fusion_.weights | {MELODY: weight})
+def clips_among(songs: pd.DataFrame, covers: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
+    """Return the whole ``songs`` as candidates, and some clips of each of the ``covers`` as queries."""
+    clips = []
+    for track in covers.to_dict("records"):
+        samples = decode(track["audio"])
+        for _ in range(_CLIPS):
+            start = generator.integers(max(1, len(samples) - _CLIP_SAMPLES))
+            audio = samples[start : start + _CLIP_SAMPLES], RATE
+            clips.append({"work": track["work"], "audio": audio, "role": "query", "source": track["audio"]})
+    candidates = songs[songs["role"] != "query"].assign(role="candidate")
+    tracks = pd.concat([candidates, pd.DataFrame(clips)], ignore_index=True)
+    return tracks.assign(id=tracks.index)
+
+
+def set_melody_weight(ranker: coverfuse.Ranker, weight: float) -> None:
+    """Give the melody's evidence this weight. Its covers of covers count as much as those of the audio do."""
+    fusion = ranker.fusion_
+    diffusion = fusion.diffusion | {MELODY: fusion.diffusion["audio"]}
+    ranker.fusion_ = replace(fusion, weights=fusion.weights | {MELODY: weight}, diffusion=diffusion)
 
 
 def fit_weight(ranker: coverfuse.Ranker, parts: list[Scored]) -> float:
-    """Find the weight under which the ranker's probabilities have the least log loss. Each part counts the same."""
+    """Find the least weight under which the ranker's log loss is close to its lowest. Each part counts the same.
 
-    def loss(weight: float) -> float:
-        with_melody_weight(ranker, weight)
-        total = 0.0
+    The loss is flat over a wide range, and the real covers are of only six works, so the modest end is the safer.
+    """
+    losses = np.zeros(len(_WEIGHTS))
+    for number, weight in enumerate(_WEIGHTS):
+        set_melody_weight(ranker, weight)
         for part in parts:
             chances = ranker.predict_proba(part.table, part.size)[np.arange(len(part.table)), part.relevant.astype(int)]
-            total -= np.log(chances.clip(1e-9)).sum() / part.relevant.sum()
-        return total
-
-    return float(minimize_scalar(loss, bounds=(0, _LARGEST_WEIGHT), options={"xatol": 0.05}).x)
+            losses[number] -= np.log(chances.clip(1e-9)).sum() / part.relevant.sum()
+    return float(_WEIGHTS[losses <= (1 + _TOLERANCE) * losses.min()][0])
 
 
 def with_melody_curves(calibrations: Calibrations, alone: Calibration) -> Calibrations:
@@ -87,8 +107,11 @@ def main(data: Path) -> None:
     for_nulls = {"songs": songs, "hums": hums, "anthems": anthems[~is_reported(anthems)]}
     fit_nulls({name: Condition(tracks, MELODY) for name, tracks in for_nulls.items()})
 
-    scored = dict(score_conditions({"songs": Condition(songs, _HEARD), "hums": Condition(hums, _HEARD)}))
-    scored["songs, without words"] = scored["songs"].alone("audio", MELODY)
+    clips = clips_among(songs, coverfuse.load_tracks(data / "web-covers"), np.random.default_rng(1))
+    labelled = {"songs": songs, "clips": clips, "hums": hums}
+    scored = dict(score_conditions({name: Condition(tracks, _HEARD) for name, tracks in labelled.items()}))
+    for name in ("songs", "clips"):
+        scored[f"{name}, without words"] = scored[name].alone("audio", MELODY)
     alone = [scored[name].alone(MELODY) for name in ("songs", "hums")]
 
     untrained = Calibrations.from_json(read_card(BUNDLED / NULLS)["untrained"])
@@ -103,7 +126,7 @@ def main(data: Path) -> None:
     ranker.features_ = list(dict.fromkeys([*ranker.features_, *features]))
     ranker.calibration_ = with_melody_curves(ranker.calibration_, untrained_curve)
     weight = fit_weight(ranker, list(scored.values()))
-    with_melody_weight(ranker, weight)
+    set_melody_weight(ranker, weight)
     ranker_curve = fit_curve([ranker.predict(part.table) for part in alone], alone)
     ranker.calibration_ = with_melody_curves(ranker.calibration_, ranker_curve)
     ranker.trained_on_ = merge_records([ranker.trained_on_, training_record(hums, ["audio"], Store())])
