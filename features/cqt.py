@@ -21,7 +21,8 @@ LOWEST_HERTZ = 65.406
 BINS_PER_SEMITONE = 3
 BINS = 6 * 12 * BINS_PER_SEMITONE
 
-_BLOCK_SECONDS, _MARGIN_SECONDS = 27.9, 0.9
+_BLOCK_SECONDS = 27.9  # of audio in one long FFT
+_MARGIN_SECONDS = 0.9  # added on each side of it, so that no window wraps round
 _SILENCE = 1e-5
 
 
@@ -47,17 +48,18 @@ def cqt(samples: np.ndarray, *, hop: int, lowest: float, octaves: int, bins_per_
     """Magnitudes (frames, bins) of 16 kHz audio, with frames of ``hop`` samples and bin 0 at ``lowest`` Hz."""
     margin = int(np.ceil(_MARGIN_SECONDS * RATE / hop))
     frames = fft.next_fast_len(int(_BLOCK_SECONDS * RATE / hop) + 2 * margin)
-    step, total = frames - 2 * margin, -(-len(samples) // hop)
+    step = frames - 2 * margin
+    total = -(-len(samples) // hop)
     filters = _filters(frames, hop, lowest, octaves, bins_per_octave)
-    blocks = []
+    result = np.empty((total, octaves * bins_per_octave), np.result_type(samples, np.float32))
     for first in range(0, total, step):
         start = (first - margin) * hop
         block = np.pad(samples[max(start, 0) : start + frames * hop], (max(-start, 0), 0))
         spectrum = fft.rfft(block, frames * hop)
         bands = [np.abs(fft.ifft(spectrum[slices] * windows)) for slices, windows in filters]
         magnitudes = np.concatenate([band.reshape(len(band), frames, -1).mean(2) for band in bands])
-        blocks.append(magnitudes.T[margin:-margin])
-    return np.concatenate(blocks)[:total]
+        result[first : first + step] = magnitudes.T[margin:-margin][: total - first]
+    return result
 
 
 @functools.lru_cache(maxsize=4)

@@ -90,7 +90,7 @@ def test_control_characters_in_names_reach_no_report(tmp_path, monkeypatch, from
     run = tmp_path / f"file{CONTROLS}end.csv"
     pd.DataFrame({"query": first, "candidate": [other, cover], "score": [0.9, 0.1]}).to_csv(run, index=False)
     if from_command_line:
-        monkeypatch.setattr(invocation, "words", ["coverfuse", "evaluate", str(run), "undecodable\udcff"])
+        monkeypatch.setattr(invocation, "command_line", ["coverfuse", "evaluate", str(run), "undecodable\udcff"])
 
     outputs = [tmp_path / f"report{ending}" for ending in (".md", ".tex", ".html", ".svg")]
     runs = {f"system{CONTROLS}end": run, "plain": run}

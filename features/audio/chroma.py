@@ -20,8 +20,8 @@ def chroma_from_audio(samples: np.ndarray) -> np.ndarray:
 
 def chroma_from_spectrum(spectrum: np.ndarray) -> np.ndarray:
     """Tuning-corrected chroma of the spectrum that the modalities share."""
-    padded = np.pad(spectrum, ((0, -len(spectrum) % _POOLED), (0, 0)))
-    peaks = spectral_peaks(padded.reshape(-1, _POOLED, BINS).mean(1))
+    pooled = np.add.reduceat(spectrum, np.arange(0, len(spectrum), _POOLED)) / _POOLED
+    peaks = spectral_peaks(pooled)
     semitones = np.arange(BINS) / BINS_PER_SEMITONE
     tuning = tuning_of(peaks)
     distance = (semitones[:, None] - tuning - np.arange(12) + 6) % 12 - 6

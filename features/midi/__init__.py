@@ -10,9 +10,7 @@ def has_midi_ending(source: object) -> bool:
 
 
 def is_midi(source: object) -> bool:
-    """Tell whether this is the path of a file that is named as MIDI, or that starts as MIDI does."""
-    if has_midi_ending(source):
-        return True
+    """Tell whether this is the path of a file that starts as MIDI does, whatever it is called."""
     if not isinstance(source, str | Path):
         return False
     try:

@@ -4,7 +4,7 @@ import numpy as np
 
 from coverfuse.features.arrays import Arrays, pack_text, unpack_text
 from coverfuse.features.collection import Collection, Recording, Request
-from coverfuse.features.midi import has_midi_ending
+from coverfuse.features.midi import has_midi_ending, is_midi
 from coverfuse.features.text.cleaning import clean_lyrics
 
 _MIDI_LYRICS_VERSION = 1
@@ -17,12 +17,12 @@ def may_have_singing(collection: Collection) -> np.ndarray:
 
 def needs_hearing(collection: Collection, *supplied: str) -> np.ndarray:
     """Tell which tracks are recordings that may have singing, and have none of the ``supplied`` columns."""
-    return _lacks_text(collection, supplied) & ~_is_midi(collection)
+    return _lacks_text(collection, supplied) & ~_named_as_midi(collection)
 
 
 def midi_lyrics_requests(collection: Collection, *supplied: str) -> list[Request]:
     """Request the lyrics of the MIDI files that have none of the ``supplied`` columns."""
-    rows = _lacks_text(collection, supplied) & _is_midi(collection)
+    rows = _lacks_text(collection, supplied) & _named_as_midi(collection)
     return [Request("midi-lyrics", _MIDI_LYRICS_VERSION, rows, _read_midi_lyrics, network=False)] if rows.any() else []
 
 
@@ -50,7 +50,7 @@ def _lacks_text(collection: Collection, supplied: tuple[str, ...]) -> np.ndarray
     return collection.has("audio") & ~collection.has(*supplied) & may_have_singing(collection)
 
 
-def _is_midi(collection: Collection) -> np.ndarray:
+def _named_as_midi(collection: Collection) -> np.ndarray:
     return np.array(
         [has_midi_ending(audio) for audio in collection.tracks.get("audio", [None] * len(collection))], bool
     )
@@ -59,4 +59,5 @@ def _is_midi(collection: Collection) -> np.ndarray:
 def _read_midi_lyrics(recording: Recording) -> Arrays:
     from coverfuse.features.midi.score import midi_lyrics
 
-    return {"text": pack_text(midi_lyrics(recording.track["audio"]))}
+    path = recording.track["audio"]
+    return {"text": pack_text(midi_lyrics(path) if is_midi(path) else "")}
