@@ -109,7 +109,7 @@ def sinhala_excerpts(seconds: int = 30):
             excerpt, semitones = song[slice(*cuts[name])], generator.choice([-2, -1, 1, 2])
             noise = generator.normal(0, excerpt.std() / 10, len(excerpt))
             excerpts[f"{name} at {share}"] = (excerpt + noise, round(RATE * 2 ** (semitones / 12)))
-        for modalities in (SUNG, *SUNG.split(",")):
+        for modalities in (SUNG, "audio,phonemes,lyrics", *SUNG.split(",")):
             runs.setdefault(modalities, []).append(coverfuse.rank(rests, queries=excerpts, modalities=modalities))
     runs = {name: pd.concat(own) for name, own in runs.items()}
     qrels = {query: {query.split()[0]: 1} for query in runs[SUNG]["query"]}

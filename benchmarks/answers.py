@@ -109,11 +109,13 @@ def show_scores(scores):
 
 
 @app.command()
-def medleys(kind: Medleys):
+def medleys(kind: Medleys, modalities: str | None = None):
     """From web-covers, to tune on, as they are or as if in a noisy hall; or from Covers80, to report."""
-    show_scores(
-        [score_lines(coverfuse.scan(c, queries=(audio, RATE)), truth, c) for c, audio, truth in medley_cases(kind)]
-    )
+    scores = []
+    for catalogue, audio, truth in medley_cases(kind):
+        lines = coverfuse.scan(catalogue, queries=(audio, RATE), modalities=modalities)
+        scores.append(score_lines(lines, truth, catalogue))
+    show_scores(scores)
 
 
 @app.command()
