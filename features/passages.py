@@ -34,6 +34,11 @@ class Passage:
     phones: tuple[str, str] | None = None
 
 
+def nearest_key_change(shift: int) -> int:
+    """Return a shift of 0 to 11 semitones upward as the smaller move up or down, from -5 to 6."""
+    return (shift + 5) % 12 - 5
+
+
 def best_paths(
     gains: np.ndarray, lookup: np.ndarray, gap: int, least: int, most: int
 ) -> Iterator[tuple[int, np.ndarray]]:

@@ -15,7 +15,7 @@ from coverfuse.features.arrays import join_ragged, presence
 from coverfuse.features.audio import FRAME_RATE
 from coverfuse.features.audio.qmax import qmax_dmax, unit_frames
 from coverfuse.features.base import Feature, Scorer
-from coverfuse.features.passages import Passage, best_paths
+from coverfuse.features.passages import Passage, best_paths, nearest_key_change
 from coverfuse.features.scorers import Dense, stack_vectors
 from coverfuse.models import cores
 from coverfuse.models.byte_products import byte_products, has_fast_bytes
@@ -102,7 +102,7 @@ class LearnedMatch(Dense):
 
     def align(self, query: int, candidate: int, most: int) -> list[Passage]:
         shift, cosines = in_best_key(self._local_of(query), self._local_of(candidate))
-        semitones = (shift + 5) % 12 - 5
+        semitones = nearest_key_change(shift)
         chance_score = int(_CHANCE_SCORE_FACTOR * np.log(2.0 + cosines.size))
         chroma_lengths = [[len(self._chroma_of(query))], [len(self._chroma_of(candidate))]]
         paths = best_paths(_passage_gains(cosines), np.arange(len(cosines)), _PASSAGE_GAP, chance_score, most)

@@ -10,7 +10,7 @@ from coverfuse.features.arrays import lengths, presence
 from coverfuse.features.base import Feature, Scorer
 from coverfuse.features.cqt import SPECTRUM_RATE
 from coverfuse.features.melody.paths import best_key, best_matches, by_chance
-from coverfuse.features.passages import Passage
+from coverfuse.features.passages import Passage, nearest_key_change
 from coverfuse.models import cores
 from coverfuse.models.byte_products import has_fast_bytes
 
@@ -34,10 +34,11 @@ class TuneAlignment(Scorer):
 
     def align(self, query: int, candidate: int, most: int) -> list[Passage]:
         passages = []
-        for strength, semitones, rows, columns in best_matches(self._tune(query), self._tune(candidate), most):
+        for strength, shift, rows, columns in best_matches(self._tune(query), self._tune(candidate), most):
             seconds = np.array([rows.start, rows.stop, columns.start, columns.stop]) / SPECTRUM_RATE
             start, end, candidate_start, candidate_end = seconds.tolist()
-            passages.append(Passage(start, end, candidate_start, candidate_end, strength, (semitones + 5) % 12 - 5))
+            semitones = nearest_key_change(shift)
+            passages.append(Passage(start, end, candidate_start, candidate_end, strength, semitones))
         return passages
 
     def _tune(self, row: int) -> np.ndarray:
