@@ -35,7 +35,7 @@ class Melody(Modality):
         return [Request("melody", [_HEARING_VERSION, model.digest], collection.has("audio"), extract)]
 
     def represent(self, collection: Collection) -> Representation:
-        return _tunes(collection, collection.parts("melody", "frames"), collection.parts("melody", "lead"))
+        return _tunes(collection.parts("melody", "frames"), collection.parts("melody", "lead"))
 
     def seconds(self, collection: Collection) -> np.ndarray:
         from coverfuse.features.cqt import SPECTRUM_RATE
@@ -53,7 +53,7 @@ class Melody(Modality):
                 for row, start, end in spans
             ]
 
-        return _tunes(collection, pieces(collection.array("frames")), pieces(collection.array("lead")))
+        return _tunes(pieces(collection.array("frames")), pieces(collection.array("lead")))
 
     def scorers(self, collection: Collection) -> list[Scorer]:
         leads = collection.array("lead")
@@ -75,7 +75,7 @@ class Melody(Modality):
         return with_null_covariates(scorers, sounding_frames, Composition(intervals, 12))
 
 
-def _tunes(collection: Collection, frames: Tracks, leads: Tracks) -> Representation:
+def _tunes(frames: Tracks, leads: Tracks) -> Representation:
     """The arrays of the tracks that have a tune."""
     from coverfuse.features.melody.notes import has_tune, interval_ngrams
 

@@ -61,7 +61,7 @@ class Scoring:
             for name in self.scorers:
                 feature_columns, whole_summary = self.features(name, positions, as_lists=True)
                 summary = whole_summary
-                if with_parts and cuttable(self.modalities_named(name)):
+                if with_parts and self.can_cut(name):
                     summary = self._use_best_parts(name, positions, feature_columns, whole_summary)
                 modalities[name] = _ScoredModality(self, name, positions, summary, whole_summary)
                 columns |= feature_columns
@@ -92,6 +92,10 @@ class Scoring:
     def modalities_named(self, name: str) -> list[Modality]:
         """Return the modality of this name, or none if it is an outside system's."""
         return [modality for modality in self.catalogue.modalities if modality.name == name]
+
+    def can_cut(self, name: str) -> bool:
+        """Tell whether the modality of this name can score a part of a track."""
+        return bool(cuttable(self.modalities_named(name)))
 
     def positions(self, pairs: Pairs) -> Pairs:
         """Convert pairs of the catalogue's rows to pairs of the view's positions."""
@@ -174,7 +178,7 @@ class _ScoredModality:
         self.seconds = scoring.view.seconds
         self.amounts = self._scorers[0].amounts
         self.hears_any_sound = any(modality.hears_any_sound for modality in scoring.modalities_named(name))
-        self.can_cut = bool(cuttable(scoring.modalities_named(name)))
+        self.can_cut = scoring.can_cut(name)
         self.summarise: Callable[[Pairs], np.ndarray] | None = None
         if not isinstance(self._scorers[0], Lists):
             self.summarise = lambda others: scoring.features(name, others, as_lists=False)[1]
